@@ -1,0 +1,16 @@
+"""Run kernels over blocks of cells. Only this package knows about threads and dask."""
+
+from xeof.blocks.executor import Blocks
+from xeof.blocks.fields import evaluate
+from xeof.blocks.kernels import Array, Partial, PerCell
+from xeof.blocks.threads import single_threaded_blas, thread_map
+
+__all__ = [
+    "Array",
+    "Blocks",
+    "Partial",
+    "PerCell",
+    "evaluate",
+    "single_threaded_blas",
+    "thread_map",
+]

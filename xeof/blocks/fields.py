@@ -1,0 +1,72 @@
+"""Build an array as large as the field: at once in memory, lazily on dask."""
+
+import math
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from xeof.blocks.executor import thread_ranges
+from xeof.blocks.kernels import Array, Kernel, count_tiles, even_ranges
+from xeof.blocks.threads import single_threaded_blas, thread_map
+
+
+def evaluate(
+    kernel: Kernel,
+    series: Array,
+    maps: Array,
+    fields: Sequence[Any],
+    dtype: DTypeLike,
+    chunks: tuple[tuple[int, ...], ...] | None,
+) -> Any:
+    """Apply `kernel(series, maps, *fields)`, which treats each (sample, cell) on its own.
+
+    `series` is (*sample, p), `maps` is (*space, q) and each field is (*sample, *space). The kernel
+    sees them flattened to two axes. With `chunks` the result is a dask array that has them.
+    """
+    if chunks is None:
+        return _evaluate(kernel, dtype, thread_map, series, maps, *map(np.asarray, fields))
+
+    import dask.array as da
+
+    split = series.ndim - 1
+    axes = tuple(range(len(chunks)))
+    operands = [
+        da.from_array(series, (*chunks[:split], -1), name=False),
+        (*axes[:split], -1),
+        da.from_array(maps, (*chunks[split:], -1), name=False),
+        (*axes[split:], -2),
+    ]
+    for field in fields:
+        operands += [da.asarray(field).rechunk(chunks), axes]
+    return da.blockwise(
+        partial(_evaluate, kernel, dtype, map),
+        axes,
+        *operands,
+        concatenate=True,
+        meta=np.empty((0,) * len(axes), dtype),
+    )
+
+
+def _evaluate(
+    kernel: Kernel, dtype: DTypeLike, mapper: Any, series: Array, maps: Array, *fields: Array
+) -> Array:
+    n_samples, n_cells = math.prod(series.shape[:-1]), math.prod(maps.shape[:-1])
+    out = np.empty((n_samples, n_cells), dtype)
+    shape = (*series.shape[:-1], *maps.shape[:-1])
+    if out.size == 0:
+        return out.reshape(shape)
+    series, maps = series.reshape(n_samples, -1), maps.reshape(n_cells, -1)
+    matrices = [field.reshape(out.shape) for field in fields]
+
+    def write(block: slice) -> None:
+        width = block.stop - block.start
+        for tile in even_ranges(width, count_tiles(n_samples, width)):
+            cells = slice(block.start + tile.start, block.start + tile.stop)
+            out[:, cells] = kernel(series, maps[cells], *(m[:, cells] for m in matrices))
+
+    with single_threaded_blas():
+        list(mapper(write, thread_ranges(n_samples, n_cells)))
+    return out.reshape(shape)

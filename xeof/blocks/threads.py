@@ -1,0 +1,74 @@
+"""A thread pool in place of BLAS's own threads, which are slow on small products."""
+
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any, TypeVar
+
+from threadpoolctl import ThreadpoolController
+
+Item = TypeVar("Item")
+Outcome = TypeVar("Outcome")
+
+
+@dataclass
+class _Limit:
+    """OpenBLAS has one limit per process, so only the last caller to leave may lift it."""
+
+    lock: threading.Lock = field(default_factory=threading.Lock)
+    holders: int = 0
+    first: Any = None
+    threads_before: int = 1
+
+
+_limit = _Limit()
+_local = threading.local()
+
+
+@cache
+def _blas() -> ThreadpoolController:
+    import scipy.linalg  # noqa: F401  (SciPy has its own BLAS, found only once it is loaded)
+
+    return ThreadpoolController().select(user_api="blas")
+
+
+@contextmanager
+def single_threaded_blas() -> Iterator[int]:
+    """Hold BLAS to one thread, and yield the number of threads that it had."""
+    with _limit.lock:
+        # Set on every entry: under MKL and OpenMP the limit belongs to the calling thread.
+        limiter = _blas().limit(limits=1)
+        if _limit.holders == 0:
+            _limit.first = limiter
+            _limit.threads_before = limiter.get_original_num_threads().get("blas") or 1
+        _limit.holders += 1
+    try:
+        yield _limit.threads_before
+    finally:
+        with _limit.lock:
+            _limit.holders -= 1
+            if _limit.holders == 0:
+                _limit.first.restore_original_limits()
+
+
+def thread_map(function: Callable[[Item], Outcome], items: Sequence[Item]) -> Iterator[Outcome]:
+    """Yield `function(item)` in order, on as many threads as BLAS was allowed.
+
+    `OMP_NUM_THREADS` and threadpoolctl therefore set xeof's thread count too. A map inside
+    another runs in the calling thread.
+    """
+
+    def work(item: Item) -> Outcome:
+        _local.in_pool = True
+        with single_threaded_blas():
+            return function(item)
+
+    with single_threaded_blas() as threads:
+        if min(threads, len(items)) <= 1 or getattr(_local, "in_pool", False):
+            yield from map(function, items)
+        else:
+            with ThreadPoolExecutor(min(threads, len(items))) as pool:
+                yield from pool.map(work, items)
