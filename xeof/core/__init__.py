@@ -1,0 +1,1 @@
+"""The mathematics, on plain arrays: rows are samples and columns are cells."""

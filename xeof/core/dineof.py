@@ -1,0 +1,154 @@
+"""EOF gap filling: tune on a sample of cells, then fit them all."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from xeof.blocks import Array, Blocks
+from xeof.core import holdout
+from xeof.core.baseline import Terms, fit_tile
+from xeof.core.convergence import warn_unconverged
+from xeof.core.lowrank import Model, Problem, fit_cells, sweep
+from xeof.core.search import Fold, Search, Trial
+
+SAMPLE_VALUES = 2**19
+OBSERVED_PER_IMAGE = 1000
+OBSERVED_PER_MODE = 50
+MOST_FOLDS = 6
+MOST_HELD_CELLS = 8
+"""A holdout that the user gives may enlarge the sample by this factor."""
+
+
+@dataclass(frozen=True)
+class Sample:
+    """The cells that settings are chosen on, in memory, and the holdouts among their values."""
+
+    cells: Array
+    anomalies: Array
+    holdouts: list[Array]
+
+
+@dataclass(frozen=True)
+class GapFit:
+    """A low-rank estimate `basis @ coefficients.T` of the anomalies, and how it was chosen."""
+
+    basis: Array
+    coefficients: Array
+    trials: list[Trial]
+    chosen: Trial
+    converged: bool
+
+
+@dataclass(frozen=True)
+class Stopping:
+    tol: float
+    max_iter: int
+    tick: Callable[[], object]
+
+    def check(self, change: float) -> bool:
+        """Whether the last iteration converged. Warns if not."""
+        if change > self.tol:
+            advice = f"Allow more iterations, as in dineof(max_iter={4 * self.max_iter})."
+            warn_unconverged("dineof", change, self.tol, advice)
+        return bool(change <= self.tol)
+
+
+def draw_sample(
+    problem: Problem,
+    grid: Array,
+    site: Array,
+    max_rank: int,
+    validation: str | tuple[Array, Array],
+    rng: np.random.Generator,
+) -> Sample:
+    """Sample enough cells that an average image keeps many observations for each mode.
+
+    `validation` is "clouds", "random", "classic", or the (sample, cell) indices to hold out.
+    """
+    n_samples = problem.anomalies.n_samples
+    observations = max(OBSERVED_PER_IMAGE, OBSERVED_PER_MODE * max_rank)
+    count = max(int(observations / problem.coverage), SAMPLE_VALUES // n_samples)
+    cells = holdout.sample_cells(problem.area > 0, grid, site, count, rng)
+    if not isinstance(validation, str):
+        has_held = np.bincount(validation[1], minlength=len(site)) > 0
+        extra = holdout.sample_cells(has_held, grid, site, MOST_HELD_CELLS * count, rng)
+        cells = np.concatenate([cells, extra[~np.isin(extra, cells)]])
+    anomalies = problem.anomalies.take(cells)
+    seen = ~np.isnan(anomalies)
+
+    # A small record holds few clouds, so one holdout would be a noisy judge.
+    n_folds = int(np.clip(2 * SAMPLE_VALUES // seen.size, 1, MOST_FOLDS))
+    if validation == "clouds":
+        holdouts = holdout.clouds(seen, site[cells], n_folds, rng)
+    elif isinstance(validation, str):
+        share = 0.01 if validation == "classic" else holdout.RANDOM_SHARE
+        holdouts = [holdout.random_points(seen, site[cells], share, rng)]
+    else:
+        column = np.full(len(site), len(cells))
+        column[cells] = np.arange(len(cells))
+        held = np.zeros((n_samples, len(cells) + 1), dtype=bool)
+        held[validation[0], column[validation[1]]] = True
+        held = held[:, :-1] & seen
+        holdouts = [held & (seen & ~held).any(axis=0)]
+    if not holdouts[0].any():
+        raise ValueError(
+            "validation holds out no observed value, or only every observation of a cell. It must "
+            "be True at some observed values, or else use validation='clouds'."
+        )
+    return Sample(cells, anomalies, holdouts)
+
+
+def dineof(
+    problem: Problem, sample: Sample, grid: Array, terms: Terms, max_rank: int, stopping: Stopping
+) -> GapFit:
+    """Fit the model of `lowrank` with the settings that predict the holdouts best.
+
+    The search and the iteration to convergence run on the sample. All cells are then read twice:
+    to refit the basis, and to solve for their own coefficients.
+    """
+    # Each grid keeps its share of the weight, however thinly it was sampled.
+    own_grid, area = grid[sample.cells], problem.area[sample.cells]
+    area = area * np.bincount(grid, problem.area)[own_grid] / np.bincount(own_grid, area)[own_grid]
+    sampled = replace(
+        problem,
+        anomalies=Blocks.split(sample.anomalies),
+        area=area,
+        level=problem.level[sample.cells],
+    )
+    search = Search(
+        [_hide(sample.anomalies, held, sampled, terms) for held in sample.holdouts], stopping.tick
+    )
+    best = search.run(max_rank)
+    model, change = _converge(best.models[0], sampled, stopping)
+    if len(sample.cells) < np.count_nonzero(problem.area):
+        model = sweep(model, problem)
+        stopping.tick()
+    coefficients = fit_cells(model, problem)
+    return GapFit(model.basis, coefficients, search.trials, best.trial, stopping.check(change))
+
+
+def _hide(anomalies: Array, held: Array, problem: Problem, terms: Terms) -> Fold:
+    training = np.where(held, np.float32(np.nan), anomalies)
+    if not terms.is_mean:
+        # A climatology or trend that had seen the held-out values would flatter the score.
+        design = terms.design()
+        correction = (design @ fit_tile(training, terms, design).cells[0].T).astype(np.float32)
+        training, anomalies = training - correction, anomalies - correction
+    rows, cells = np.nonzero(held)
+    problem = replace(problem, anomalies=Blocks.split(training))
+    return Fold(problem, training, rows, cells, anomalies[rows, cells])
+
+
+def _converge(model: Model, problem: Problem, stopping: Stopping) -> tuple[Model, float]:
+    """Sweep until the RMS change of the fitted values is under the tolerance."""
+    previous, change = None, np.inf
+    for _ in range(stopping.max_iter):
+        fitted = model.basis.astype(np.float32) @ fit_cells(model, problem).T
+        if previous is not None:
+            change = float(np.sqrt(np.mean((fitted - previous) ** 2)))
+            if change <= stopping.tol:
+                break
+        model, previous = sweep(model, problem), fitted
+        stopping.tick()
+    return model, change
