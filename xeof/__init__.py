@@ -1,0 +1,23 @@
+"""EOF analysis and gap filling for xarray. Importing the package registers `.eof`."""
+
+from importlib.metadata import version
+
+from xeof import accessor, datasets
+from xeof.core.convergence import ConvergenceWarning
+from xeof.labelled.filled import FilledResult
+from xeof.labelled.result import Result
+from xeof.labelled.storage import open_result
+from xeof.methods.dineof import dineof
+from xeof.methods.pca import pca
+
+__version__ = version("xeof")
+__all__ = [
+    "ConvergenceWarning",
+    "FilledResult",
+    "Result",
+    "accessor",
+    "datasets",
+    "dineof",
+    "open_result",
+    "pca",
+]

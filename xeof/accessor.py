@@ -1,0 +1,30 @@
+"""The `.eof` accessor, which only hands its object to the functions of the same names."""
+
+from collections.abc import Callable
+from functools import wraps
+from typing import Any
+
+import xarray as xr
+
+from xeof.methods.dineof import dineof
+from xeof.methods.pca import pca
+
+
+def _delegate(function: Callable[..., Any]) -> Callable[..., Any]:
+    @wraps(function)
+    def method(self: "EOFAccessor", *args: Any, **kwargs: Any) -> Any:
+        return function(self._data, *args, **kwargs)
+
+    return method
+
+
+@xr.register_dataset_accessor("eof")
+@xr.register_dataarray_accessor("eof")
+class EOFAccessor:
+    """EOF analysis and gap filling of a DataArray, or of several variables of a Dataset."""
+
+    def __init__(self, data: xr.DataArray | xr.Dataset) -> None:
+        self._data = data
+
+    dineof = _delegate(dineof)
+    pca = _delegate(pca)

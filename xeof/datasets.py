@@ -1,0 +1,57 @@
+"""Synthetic fields and gaps, for examples and tests."""
+
+import numpy as np
+import xarray as xr
+
+from xeof.labelled import cf
+
+
+def beckers_rixen(noise: float = 0.1, gaps: float = 0.5, seed: int = 0) -> xr.Dataset:
+    """The test field of Beckers and Rixen (2003), at 100 times and 50 points.
+
+    `truth` is a sum of nine waves and fronts, `noisy` is `truth` times 1 + `noise` U(-1, 1), and
+    `observed` is `noisy` with a share `gaps` of its values removed at random.
+
+    >>> beckers_rixen()["observed"].sizes
+    Frozen({'time': 100, 'x': 50})
+    """
+    times, points = (2 * np.pi * np.arange(1, size + 1) / size for size in (100, 50))
+    t, x = times[:, None], points
+    truth = np.tanh(x + t) + np.tanh(x + 2 * t)
+    for number in (1, 2.1, 3.1):
+        truth += np.sin(number * x) * np.sin(number * t)
+    for steepness, frequency in ((1, 1), (2, 2.1), (4, 0.1), (2.4, 1.1)):
+        truth += np.tanh(steepness * x) * np.cos(frequency * t)
+    rng = np.random.default_rng(seed)
+    noisy = truth * (1 + noise * rng.uniform(-1, 1, truth.shape))
+    hidden = rng.permutation(truth.size).reshape(truth.shape) < round(gaps * truth.size)
+    fields = {"truth": truth, "noisy": noisy, "observed": np.where(hidden, np.nan, noisy)}
+    return xr.Dataset(
+        {name: (("time", "x"), values) for name, values in fields.items()},
+        coords={"time": times, "x": points},
+    )
+
+
+def clouds(
+    like: xr.DataArray, cover: float = 0.5, *, dim: str | None = None, seed: int = 0
+) -> xr.DataArray:
+    """Generated clouds, True over a share `cover` of a field: hide them with `da.where(~clouds)`.
+
+    They are smooth noise about a twelfth of the domain across, with ragged edges and a cover that
+    changes from one sample to the next.
+
+    >>> float(clouds(beckers_rixen()["truth"], cover=0.3).mean())
+    0.3
+    """
+    from scipy.ndimage import gaussian_filter
+
+    rng = np.random.default_rng(seed)
+    sample_dims = cf.sample_dims(like, dim)
+    in_space = np.array([name not in sample_dims for name in like.dims])
+    depth = 0.5 * rng.standard_normal(np.where(in_space, 1, like.shape), dtype=np.float32)
+    for share, widths in ((1.0, np.array(like.shape) / 12), (0.5, 2)):
+        noise = rng.standard_normal(like.shape, dtype=np.float32)
+        noise = gaussian_filter(noise, widths * in_space, mode="wrap")
+        depth = depth + share * noise / noise.std()
+    attrs = {"long_name": "generated clouds"}
+    return xr.DataArray(depth < np.quantile(depth, cover), like.coords, like.dims, "cloud", attrs)

@@ -1,0 +1,255 @@
+"""The EOFs of a field, with their labels."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from functools import partial
+from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
+
+import numpy as np
+import xarray as xr
+
+from xeof.blocks import Array
+from xeof.labelled.layout import Layout, Part, describe
+from xeof.labelled.samples import Samples
+from xeof.labelled.storage import Stored
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+Data = TypeVar("Data", xr.DataArray, xr.Dataset)
+SAVED_OF_PART = ("name", "suffix", "dims", "attrs", "dtype", "log")
+
+
+class Result(Stored, Generic[Data], kind="eofs"):
+    """Patterns, PCs and variances. `mean + xr.dot(pcs, patterns, dim="mode")` rebuilds the field.
+
+    Members that are maps or fields are Datasets if the input was one.
+    """
+
+    def __init__(self, state: xr.Dataset, settings: Mapping[str, Any], layout: Layout) -> None:
+        super().__init__(state, settings)
+        self.layout = layout
+
+    @classmethod
+    def restore(cls, state: xr.Dataset, settings: Mapping[str, Any]) -> Self:
+        settings = dict(settings)
+        samples = Samples.of(state, settings.pop("sample_dims"))
+        parts: list[Part] = []
+        for saved in settings.pop("variables"):
+            area = state["cell_weight" + saved["suffix"]]
+            parts.append(
+                Part(
+                    **{**saved, "dims": tuple(saved["dims"])},
+                    space=dict(area.sizes),
+                    valid=np.flatnonzero(area.notnull().values),
+                    start=parts[-1].cells.stop if parts else 0,
+                    chunks=None if area.chunks is None else _chunks_of(state, saved["dims"]),
+                )
+            )
+        return cls(state, settings, Layout(samples, tuple(parts)))
+
+    def saved(self) -> tuple[xr.Dataset, dict[str, Any]]:
+        parts = [{key: getattr(part, key) for key in SAVED_OF_PART} for part in self.layout.parts]
+        return self.state, self.settings | {
+            "sample_dims": self.layout.samples.dims,
+            "variables": parts,
+        }
+
+    @property
+    def n(self) -> int:
+        """The number of modes."""
+        return self.state.sizes["mode"]
+
+    @property
+    def patterns(self) -> Data:
+        """(mode, *space), in data units: the anomaly that goes with a PC of 1."""
+        return self.member("patterns")
+
+    @property
+    def pcs(self) -> xr.DataArray:
+        """(sample, mode): `scores / sqrt(variance)`."""
+        return self.state["pcs"]
+
+    @property
+    def vectors(self) -> Data:
+        """(mode, *space): unit eigenvectors of the weighted anomalies, largest entry positive."""
+        return self.member("vectors")
+
+    @property
+    def scores(self) -> xr.DataArray:
+        """(sample, mode): the projections of the weighted anomalies on `vectors`."""
+        return self.state["scores"]
+
+    @property
+    def variance(self) -> xr.DataArray:
+        """The eigenvalues, with divisor N - 1."""
+        return self.state["variance"]
+
+    @property
+    def variance_fraction(self) -> xr.DataArray:
+        """Each mode's share of the total variance."""
+        return self.state["variance_fraction"]
+
+    @property
+    def weights(self) -> Data:
+        """Each cell's area, scaled to mean 1. The attribute `comment` says where it came from."""
+        return self.member("cell_weight")
+
+    @property
+    def mean(self) -> Data:
+        """All that was removed before the fit. With `anomaly` or `detrend` it varies in time."""
+        if self.settings["anomaly"] is None and self.settings["trend_origin"] is None:
+            return self.member("mean")
+        fields = self._expand(self.pcs.isel(mode=[]), undo_log=False)
+        for part, field in zip(self.layout.parts, fields, strict=True):
+            field.attrs = describe(f"baseline removed from {part.title}", "{}", part.units)
+        return self.wrap(fields, "mean")
+
+    @property
+    def climatology(self) -> Data:
+        """The mean of each month or day of the year, if `anomaly` was given."""
+        season = self.settings["anomaly"]
+        if season is None:
+            raise AttributeError("No climatology was removed. Ask for one with anomaly='month'.")
+        cycle = self.member("climatology").rename(cycle_position=season)
+        return cycle.assign_coords({season: np.arange(1, cycle.sizes[season] + 1)})
+
+    @property
+    def trend(self) -> Data:
+        """The linear trend of each cell, per year where there are dates, if `detrend` was given."""
+        if self.settings["trend_origin"] is None:
+            raise AttributeError("No trend was removed. Ask for one with detrend=True.")
+        return self.member("trend")
+
+    def reconstruct(
+        self, n: int | xr.DataArray | None = None, pcs: xr.DataArray | None = None
+    ) -> Data:
+        """The field from the leading `n` modes, in the input's units.
+
+        `pcs`, which may also come first, stands in for the fitted PCs.
+        """
+        if isinstance(n, xr.DataArray):
+            n, pcs = None, n
+        pcs = self.pcs if pcs is None else pcs
+        if "mode" in pcs.coords and "mode" not in pcs.dims:
+            pcs = pcs.expand_dims("mode")
+        if "mode" not in pcs.indexes or not np.isin(pcs["mode"], self.state["mode"]).all():
+            raise ValueError(
+                f"pcs needs a 'mode' coordinate with numbers from 1 to {self.n}, as in "
+                "reconstruct(pcs=result.pcs.sel(mode=[1, 3]))."
+            )
+        if n is not None:
+            if not isinstance(n, int | np.integer) or not 0 <= n <= self.n:
+                raise ValueError(f"n={n!r} must be from 0 to {self.n}, as in reconstruct(n=1).")
+            pcs = pcs.isel(mode=(pcs["mode"] <= n).values)
+        fields = self._expand(pcs, undo_log=True)
+        for part, field in zip(self.layout.parts, fields, strict=True):
+            field.attrs = dict(part.attrs)
+        return self.wrap(fields, None, pcs)
+
+    def plot(self) -> Figure:
+        """A one-page summary: the leading patterns, their PCs and the variances."""
+        from xeof.plots import summary
+
+        return summary(self)
+
+    def member(self, name: str, keep_name: bool = False) -> Data:
+        """The stored variables `<name>` or `<name>_<variable>`, shaped like the input."""
+        variables = [self.state.variables[name + part.suffix] for part in self.layout.parts]
+        return self.wrap(variables, None if keep_name else name)
+
+    def wrap(
+        self, variables: list[xr.Variable], name: str | None, samples: xr.DataArray | None = None
+    ) -> Any:
+        """Label one variable for each part. With no `name`, a DataArray takes the input's.
+
+        The sample coordinates are the fit's own, or else those of `samples`.
+        """
+        labels = self.state.coords.to_dataset()
+        if samples is not None and not samples.coords.to_dataset().drop_dims("mode").equals(
+            self.pcs.coords.to_dataset().drop_dims("mode")
+        ):
+            labels = labels.drop_dims(self.layout.samples.dims, errors="ignore")
+            labels = labels.assign_coords(samples.isel(mode=[]).drop_vars("mode").coords)
+        dims = {dim for variable in variables for dim in variable.dims}
+        labels = labels.drop_dims([dim for dim in labels.dims if dim not in dims])
+        parts = self.layout.parts
+        if self.layout.is_dataset:
+            named = {part.name: variable for part, variable in zip(parts, variables, strict=True)}
+            return xr.Dataset(named, labels.coords, None if name else self.state.attrs)
+        return xr.DataArray(variables[0], labels.coords, name=name or parts[0].name)
+
+    def baseline_at(self, samples: Samples) -> tuple[Array, Array]:
+        """(row, term) and (cell, term) arrays, whose product is what is removed at `samples`."""
+        anomaly, origin = self.settings["anomaly"], self.settings["trend_origin"]
+        names = ["mean" if anomaly is None else "climatology"] + ["trend"] * (origin is not None)
+        coefficients = np.column_stack([self.layout.columns(self.state, name) for name in names])
+        design = samples.terms(anomaly, trend_origin=origin).design()
+        if design.shape[1] != coefficients.shape[1]:
+            raise ValueError(
+                "The climatology is by day of the year in another calendar. Convert the dates, as "
+                "with other.convert_calendar(da.time.dt.calendar)."
+            )
+        return design, coefficients
+
+    def facts(self) -> dict[str, str]:
+        """What the repr shows, by heading."""
+        samples, settings = self.layout.samples, self.settings
+        facts = {"samples": _sizes(dict(zip(samples.dims, samples.shape, strict=True)))}
+        for part in self.layout.parts:
+            weighting = self.state["cell_weight" + part.suffix].attrs["comment"]
+            name = "cells" if part.name is None else f"cells of {part.name}"
+            facts[name] = f"{len(part.valid):,} of {_sizes(part.space)}; weights: {weighting}"
+        removed = {
+            "mean": settings["center"] and not settings["anomaly"],
+            f"climatology by {settings['anomaly']}": settings["anomaly"],
+            "trend": settings["trend_origin"] is not None,
+            "standard deviation": settings["standardize"],
+        }
+        facts["removed"] = ", ".join(name for name, on in removed.items() if on) or "nothing"
+        shares = self.variance_fraction.values
+        leading = ", ".join(f"{share:.1%}" for share in shares[:6]) + ", ..." * (self.n > 6)
+        facts["variance"] = f"{leading} ({shares.sum():.1%} in all)"
+        return facts
+
+    @property
+    def heading(self) -> str:
+        return f"xeof {self.settings['method']}: {self.n} mode{'s' * (self.n > 1)}"
+
+    def _expand(self, pcs: xr.DataArray, undo_log: bool) -> list[xr.Variable]:
+        """The baseline plus the modes of `pcs`, for each variable."""
+        single = [
+            dim for dim in self.layout.samples.dims if dim in pcs.coords and dim not in pcs.dims
+        ]
+        if pcs.ndim == 1 and not single:
+            single = [self.layout.samples.dims[-1]]
+        pcs = pcs.expand_dims(single)
+        samples = Samples.of(pcs, [dim for dim in pcs.dims if dim != "mode"])
+        design, coefficients = self.baseline_at(samples)
+        patterns = self.layout.columns(self.state.sel(mode=pcs["mode"].values), "patterns")
+        series = samples.unsort(np.hstack([design, samples.sort(pcs)]))
+        maps = np.hstack([coefficients, patterns])
+        return [
+            part.field(
+                partial(_product, part.log and undo_log),
+                samples.dims,
+                series.astype(part.dtype),
+                part.scatter(maps),
+            ).squeeze(single)
+            for part in self.layout.parts
+        ]
+
+
+def _product(undo_log: bool, series: Array, maps: Array) -> Array:
+    product = series @ maps.T
+    return np.exp(product) if undo_log else product
+
+
+def _sizes(sizes: Mapping[Any, int]) -> str:
+    return " x ".join(f"{size:,} {dim}" for dim, size in sizes.items()) or "1 point"
+
+
+def _chunks_of(state: xr.Dataset, dims: list[str]) -> dict[Any, Any]:
+    fields = (v.chunksizes for v in state.data_vars.values() if list(v.dims) == dims)
+    return dict(next(fields, {}))

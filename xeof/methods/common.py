@@ -1,0 +1,58 @@
+"""The keywords that all methods take, and their progress bar."""
+
+import sys
+from collections.abc import Callable, Hashable, Mapping
+from textwrap import dedent
+from typing import Any, TypeVar
+
+import xarray as xr
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+Weights = str | xr.DataArray | Mapping[Hashable, Any] | None
+Mask = str | xr.DataArray | Mapping[Hashable, Any] | None
+Transform = str | Mapping[Hashable, str | None] | None
+Period = tuple[Any, Any] | slice | None
+
+SHARED_PARAMETERS = """\
+dim : str or tuple of str, optional
+    The sample dimension, found by CF attributes, type or name if not given. A tuple such as
+    ``("member", "time")`` pools samples.
+weights : "auto", None or DataArray
+    Cell areas. "auto" takes a cell-area coordinate, else cos(latitude) times the grid spacing,
+    else none.
+center : bool
+    Remove each cell's mean.
+standardize : bool
+    Divide each cell by its standard deviation.
+anomaly : "month" or "dayofyear", optional
+    Remove each cell's climatology.
+base_period : (start, end), optional
+    The dates that the mean or the climatology is taken over, such as ``("1991", "2020")``.
+detrend : bool
+    Remove each cell's linear trend.
+mask : DataArray, optional
+    True where the field is analysed. It may vary in time.
+transform : "log", optional
+    Analyse the natural log. For a Dataset, a dict by variable, as for `weights` and `mask`."""
+
+
+def shared_parameters(function: Function) -> Function:
+    """Write the common keywords into a docstring, in place of "{shared}"."""
+    summary, _, body = (function.__doc__ or "").partition("\n")
+    function.__doc__ = f"{summary}\n{dedent(body)}".replace("{shared}", SHARED_PARAMETERS)
+    return function
+
+
+def progress_bar(progress: bool | None, name: str) -> Any:
+    """A count of steps. By default it shows after a second, on a terminal or in a notebook."""
+    from tqdm import tqdm
+
+    watched = sys.stderr.isatty() or "ipykernel" in sys.modules
+    automatic = progress is None
+    return tqdm(
+        desc=name,
+        unit=" steps",
+        disable=not (watched if automatic else progress),
+        delay=1 if automatic else 0,
+        leave=not automatic,
+    )

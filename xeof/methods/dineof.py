@@ -1,0 +1,70 @@
+"""`xeof.dineof`."""
+
+from xeof.labelled.analysis import Removal
+from xeof.labelled.field import Dims, load_field
+from xeof.labelled.filled import FilledResult
+from xeof.labelled.filling import Bounds, Request, Validation, fill_gaps
+from xeof.labelled.result import Data
+from xeof.methods.common import Mask, Period, Transform, Weights, progress_bar, shared_parameters
+
+
+@shared_parameters
+def dineof(
+    data: Data,
+    n: int | None = None,
+    *,
+    classic: bool = False,
+    dim: Dims = None,
+    weights: Weights = "auto",
+    center: bool = True,
+    standardize: bool = False,
+    anomaly: str | None = None,
+    base_period: Period = None,
+    detrend: bool = False,
+    mask: Mask = None,
+    transform: Transform = None,
+    bounds: Bounds = None,
+    validation: Validation = None,
+    seed: int = 0,
+    tol: float | None = None,
+    max_iter: int | None = None,
+    progress: bool | None = None,
+) -> FilledResult[Data]:
+    """Fill the gaps with EOFs, and return the filled field with its EOFs.
+
+    Parameters
+    ----------
+    n : int, optional
+        The most modes that the fill may use, and the number of EOFs returned. By default, as many
+        as lower the error on held-out values.
+    classic : bool
+        Run the algorithm of Beckers and Rixen (2003): no shrinkage, time filter or weights.
+    {shared}
+    bounds : (low, high), optional
+        Physical limits for filled values. Either may be None. For a Dataset, a dict by variable.
+    validation : "clouds", "random" or DataArray, optional
+        Which observations are held out to choose the settings. By default cloud shapes, or 1% of
+        random points if `classic`. They are all put back for the final fit.
+    seed : int
+        Seeds the holdout.
+    tol, max_iter : optional
+        Stop when the fill changes by less than `tol` standard deviations, and warn if that takes
+        more than `max_iter` iterations.
+    progress : bool, optional
+        Show a progress bar. By default, only on a terminal or in a notebook.
+
+    Examples
+    --------
+    >>> import xeof
+    >>> field = xeof.datasets.beckers_rixen()
+    >>> result = field["observed"].eof.dineof(n=9)
+    >>> int(field["observed"].isnull().sum()), int(result.filled.isnull().sum())
+    (2500, 0)
+    """
+    if classic and isinstance(weights, str) and weights == "auto":
+        weights = None
+    field = load_field(data, dim, weights, mask, transform)
+    removal = Removal(center, standardize, anomaly, base_period, detrend)
+    with progress_bar(progress, "dineof") as bar:
+        request = Request(n, classic, bounds, validation, seed, tol, max_iter, bar.update)
+        return fill_gaps(field, removal, request)
