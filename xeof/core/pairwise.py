@@ -1,0 +1,199 @@
+"""EOFs from the pairwise covariance of a gappy matrix (Taylor et al. 2013, J. Climate 26)."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from itertools import islice
+
+import numpy as np
+
+from xeof.blocks import Array, Blocks, Partial, PerCell, single_threaded_blas
+from xeof.core.covariance import Covariance, Overlaps
+from xeof.core.eigen import dense_eigenpairs, iterative_eigenpairs
+from xeof.core.linalg import pair_products, split_gaps
+from xeof.core.pca import Modes
+
+MOST_CELLS = 65_000
+MOST_VALUES = 250_000_000
+DENSE_CELLS = 600
+SPARE_VECTORS = 6
+TOLERANCE = {np.float32: 1e-6, np.float64: 1e-12}
+"""Of the eigensolver's residuals, as a share of the largest eigenvalue."""
+NEGLIGIBLE = 1e-12
+"""A smaller share of a sum of squares is rounding."""
+
+
+@dataclass(frozen=True)
+class Expansion:
+    """Anomalies as about `scores @ shapes.T`. Unlike `Modes`, it may have negative eigenvalues."""
+
+    eigenvalues: Array
+    vectors: Array
+    shapes: Array
+    """(cell, mode): `vectors` without the weights, and defined also where those are 0."""
+    scores: Array
+
+
+@dataclass(frozen=True)
+class Gappy:
+    """Anomalies in memory, where every pair of cells can meet."""
+
+    values: Array
+    """(cell, sample), and 0 in the gaps."""
+    seen: Array
+    area: Array
+    single: bool = False
+    """Whether the data are no more exact than float32, which large products may then use."""
+    tick: Callable[[], object] = lambda: None
+
+    @classmethod
+    def gather(
+        cls, anomalies: Blocks, area: Array, single: bool, tick: Callable[[], object]
+    ) -> "Gappy":
+        values, seen = anomalies.map(_by_cell).cells
+        return cls(values, seen, area, single, tick)
+
+    def trace(self, values: Array) -> float:
+        """The trace of the weighted covariance of `values`, which have these gaps."""
+        squares = np.einsum("st,st->s", values, values)
+        return float(self.area @ (squares / np.maximum(self.seen.sum(axis=1), 1)))
+
+    def modes(self, expansion: Expansion) -> Modes:
+        """The positive modes, scaled by T / (T - 1) so that complete data give those of `pca`."""
+        present = self.seen.sum(axis=0) > 0
+        unbiased = present.sum() / (present.sum() - 1)
+        kept = expansion.eigenvalues > 0
+        variance = expansion.eigenvalues[kept] * unbiased
+        return Modes(
+            vectors=expansion.vectors[:, kept],
+            patterns=expansion.shapes[:, kept] * np.sqrt(variance),
+            pcs=np.where(present[:, None], expansion.scores[:, kept] / np.sqrt(variance), np.nan),
+            variance=variance,
+            total_variance=self.trace(self.values) * unbiased,
+        )
+
+
+def lseof(
+    anomalies: Blocks,
+    area: Array,
+    n: int,
+    *,
+    single: bool = False,
+    tick: Callable[[], object] = lambda: None,
+) -> Modes:
+    """Least-squares EOFs of anomalies with NaN in the gaps: `n`, or as many as are positive."""
+    gappy = Gappy.gather(anomalies, area, single, tick)
+    return gappy.modes(direct(gappy, n))
+
+
+def rseof(
+    anomalies: Blocks,
+    area: Array,
+    n: int,
+    remaining: float = 0.0,
+    *,
+    single: bool = False,
+    tick: Callable[[], object] = lambda: None,
+) -> Modes:
+    """Recursively subtracted EOFs: `n`, or fewer once a share `remaining` of variance is left."""
+    gappy = Gappy.gather(anomalies, area, single, tick)
+    return gappy.modes(recursive(gappy, n, remaining))
+
+
+def direct(gappy: Gappy, n: int) -> Expansion:
+    """The `n` leading eigenvectors u of the weighted covariance, by signed eigenvalue.
+
+    With W = Z sqrt(a) and M the mask, the score of each is sum_j W_tj u_j / sum_j M_tj u_j^2.
+    Cost: O(S^2 T) for S cells and T samples.
+    """
+    with single_threaded_blas():
+        return _leading(gappy, gappy.values, Overlaps(gappy.seen, keep=False), n)
+
+
+def recursive(gappy: Gappy, n: int, remaining: float = 0.0) -> Expansion:
+    """Take the first mode of `direct`, subtract it from the observed values, and repeat.
+
+    Cost: O(S^2 T) for each mode.
+    """
+    with single_threaded_blas():
+        terms = list(islice(_subtract_in_turn(gappy, remaining), n))
+    return Expansion(*map(np.hstack, zip(*(vars(term).values() for term in terms), strict=True)))
+
+
+def gappy_scores(anomalies: Blocks, area: Array, vectors: Array, deflate: bool = False) -> Array:
+    """(sample, mode) scores of anomalies with NaN in the gaps, fitted one mode at a time.
+
+    With `deflate`, each mode is fitted to what the earlier ones left, as in `rseof`. That is
+    forward substitution in each sample's normal equations, so it too takes one pass. A sample with
+    no observation gets NaN.
+    """
+    weighted = vectors * np.sqrt(area)[:, None]
+    sums = anomalies.map(_normal_equations, PerCell(weighted), PerCell(vectors), deflate).sums
+    count, projections, normal = sums
+    if deflate:
+        n, start = len(projections), 0
+        for mode in range(n):
+            projections[mode] = _ratio(projections[mode], normal[start])
+            projections[mode + 1 :] -= projections[mode] * normal[start + 1 : start + n - mode]
+            start += n - mode
+    else:
+        projections = _ratio(projections, normal)
+    return np.where(count > 0, projections, np.nan).T
+
+
+def _subtract_in_turn(gappy: Gappy, remaining: float) -> Iterator[Expansion]:
+    residual, overlaps = gappy.values.copy(), Overlaps(gappy.seen, keep=True)
+    enough = max(remaining, NEGLIGIBLE) * gappy.trace(residual)
+    while True:
+        term = _leading(gappy, residual, overlaps, 1)
+        yield term
+        residual -= term.shapes * term.scores.T * gappy.seen
+        if gappy.trace(residual) <= enough:
+            return
+
+
+def _leading(gappy: Gappy, values: Array, overlaps: Overlaps, n: int) -> Expansion:
+    root = np.sqrt(gappy.area)[:, None]
+    if len(values) <= max(DENSE_CELLS, 20 * n):
+        matrix = Covariance(values, overlaps, np.float64, gappy.tick).whole()
+        eigenvalues, vectors = dense_eigenpairs(root * matrix * root.T, n)
+        regression, floor = matrix @ (root * vectors), NEGLIGIBLE
+    else:
+        dtype = np.float32 if gappy.single else np.float64
+        covariance, floor = Covariance(values, overlaps, dtype, gappy.tick), TOLERANCE[dtype]
+        start = _guess(gappy, values, n + SPARE_VECTORS)
+        eigenvalues, vectors = iterative_eigenpairs(
+            lambda block: root * covariance.times(root * block), start, n, floor
+        )
+        regression = covariance.times(root * vectors)
+    null = np.abs(eigenvalues) <= floor * eigenvalues[0]
+    # C sqrt(a) u = lambda u / sqrt(a), and the left side needs no division by a weight.
+    shapes = regression / np.where(null, np.inf, eigenvalues)
+    scores = _ratio(values.T @ (root * vectors), gappy.seen.T @ vectors**2)
+    return Expansion(np.where(null, 0, eigenvalues), vectors, shapes, scores)
+
+
+def _guess(gappy: Gappy, values: Array, width: int) -> Array:
+    """Nearly the leading vectors, were N_jk the product of the two cells' own counts."""
+    factor = (np.sqrt(gappy.area) / np.maximum(gappy.seen.sum(axis=1), 1))[:, None]
+    series = np.random.default_rng(0).standard_normal((values.shape[1], width))
+    for _ in range(2):
+        series = np.linalg.qr(values.T @ (factor**2 * (values @ series)))[0]
+    return factor * (values @ series)
+
+
+def _ratio(projection: Array, coverage: Array) -> Array:
+    """A mode that vanishes wherever a sample is observed gets a score of 0."""
+    return projection / np.where(coverage > NEGLIGIBLE, coverage, np.inf)
+
+
+def _by_cell(tile: Array) -> Partial:
+    values, seen = split_gaps(tile)
+    return Partial(
+        cells=(np.ascontiguousarray(values.T, np.float64), np.ascontiguousarray(seen.T, np.float32))
+    )
+
+
+def _normal_equations(tile: Array, weighted: Array, vectors: Array, cross: bool) -> Partial:
+    values, seen = split_gaps(tile)
+    products = pair_products(vectors.T) if cross else vectors.T**2
+    return Partial((seen.sum(axis=1), weighted.T @ values.T, products @ seen.T))
