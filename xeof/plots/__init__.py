@@ -1,0 +1,18 @@
+"""Figures of results. Each function draws on the `ax` it is given, or on a new figure."""
+
+from xeof.plots.filling import snapshot, validation
+from xeof.plots.maps import draw_map
+from xeof.plots.modes import patterns, pcs, scree
+from xeof.plots.overview import summary
+from xeof.plots.text import plain_text
+
+__all__ = [
+    "draw_map",
+    "patterns",
+    "pcs",
+    "plain_text",
+    "scree",
+    "snapshot",
+    "summary",
+    "validation",
+]

@@ -1,0 +1,167 @@
+"""How a gap filler chose its settings, and what it made of one image."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import xarray as xr
+
+from xeof.labelled import cf
+from xeof.labelled.filled import FilledResult
+from xeof.labelled.layout import Part
+from xeof.labelled.result import Result
+from xeof.plots.axes import one_axes, panels
+from xeof.plots.geometry import Geometry
+from xeof.plots.maps import draw_map
+from xeof.plots.modes import map_shape, parts_of
+from xeof.plots.text import label_at, plain_text, units_of
+from xeof.plots.timeline import date_text
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+def validation(result: FilledResult, *, var: Hashable = None, ax: Axes | None = None) -> Axes:
+    """Draw the error at the held-out values of each trial, and mark the one chosen.
+
+    The line joins the best trial at each shrinkage, or at each number of modes for `classic=True`.
+    `var` picks a variable of a Dataset, by default the first.
+
+    >>> import xeof
+    >>> result = xeof.datasets.beckers_rixen()["observed"].eof.dineof(classic=True)
+    >>> validation(result).get_xlabel()
+    'modes'
+    """
+    from matplotlib.ticker import MaxNLocator
+
+    _need_fill(result, "validation")
+    part, report = parts_of(result, var)[0], result.validation
+    errors = report["rmse" + part.suffix]
+    ax = one_axes(ax, size=(4.5, 3.2))
+    shrunk = bool((report["shrinkage"] > 0).all())
+    x = report["shrinkage" if shrunk else "n"].values
+    order = np.lexsort([errors.values, x])
+    best = order[np.unique(x[order], return_index=True)[1]]
+    ax.plot(x[best], errors[best], "o-", markersize=4, linewidth=1)
+    if len(best) < len(x):
+        others = np.delete(x, best), np.delete(errors.values, best)
+        ax.plot(*others, ".", color="0.6", zorder=1, label="other ranks and time filters")
+    chosen = report.attrs["trial"]
+    name = f"chosen: rank {report.attrs['n']}"
+    ax.plot(x[chosen], errors[chosen], "ko", markersize=9, markerfacecolor="none", label=name)
+    if shrunk:
+        ax.set_xscale("log", base=2)
+        ax.xaxis.set_major_formatter("{x:.2g}")
+        ax.xaxis.set_inverted(True)
+    else:
+        ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    units = _error_units(part, errors)
+    name = f" of {plain_text(part.name)}" if part.suffix else ""
+    ax.set_xlabel("shrinkage" if shrunk else "modes")
+    ax.set_ylabel(f"holdout RMSE{name}" + (f" ({units})" if units else ""))
+    ax.legend(frameon=False, fontsize="small")
+    return ax
+
+
+def snapshot(
+    result: FilledResult,
+    time: Any = None,
+    *,
+    var: Hashable = None,
+    sel: dict[Hashable, Any] | None = None,
+    ax: Any = None,
+    projection: Any = None,
+    **style: Any,
+) -> list[Axes]:
+    """Map one image as it was observed, as it was filled, and the error of the fill.
+
+    Gaps are white and land is grey.
+
+    Parameters
+    ----------
+    time : label, optional
+        A label of the sample dimension, such as ``"2010-01"``. Of several that match, the first
+        is drawn. By default, an image with a typical share of gaps.
+    var : str, optional
+        The variable of a Dataset, by default the first.
+    sel : dict, optional
+        Labels of other dimensions, such as ``{"depth": 100, "member": 3}``.
+    ax : sequence of three Axes, optional
+    projection, **style
+        As for `draw_map`. `style` is for the first two panels, which share their scale.
+
+    Examples
+    --------
+    >>> import xeof
+    >>> result = xeof.datasets.beckers_rixen()["observed"].eof.dineof(4)
+    >>> [ax.get_title().split(",")[0] for ax in snapshot(result)][:2]
+    ['observed', 'filled']
+    """
+    from matplotlib.colors import LogNorm, Normalize
+
+    _need_fill(result, "snapshot")
+    part, dims = parts_of(result, var)[0], result.layout.samples.dims
+    members = {"filled": result.filled, "was_filled": result.was_filled}
+    record = xr.Dataset({k: v[part.name] if part.suffix else v for k, v in members.items()})
+    wanted = dict(sel or {}) | ({} if time is None else {dims[-1]: time})
+    image, place = _one_image(record, dims, wanted, typical=time is None)
+    filled = image["filled"]
+
+    axes = panels(ax, 2, map_shape(result, part), projection=projection)
+    known = filled.values[np.isfinite(filled.values)]
+    low, high = np.quantile(known, [0.005, 0.995]) if known.size else (1, 2)
+    if "norm" not in style:
+        scale = LogNorm if part.log else Normalize
+        style["norm"] = scale(style.pop("vmin", low), style.pop("vmax", high))
+    observed = filled.where(~image["was_filled"]).assign_attrs(filled.attrs)
+    draw_map(observed, axes[0], title=f"observed, {place}", land=filled.isnull(), **style)
+    draw_map(filled, axes[1], title="filled", **style)
+    return axes
+
+
+def _one_image(
+    record: xr.Dataset, dims: tuple[Hashable, ...], wanted: dict[Hashable, Any], typical: bool
+) -> tuple[xr.Dataset, str]:
+    """One layer of one sample, in memory, and words that say which."""
+    whole = record
+    for dim, label in wanted.items():
+        try:
+            record = record.sel({dim: label})
+        except (KeyError, ValueError, TypeError) as error:
+            example = f", as in {str(whole[dim].values[0])!r}" if dim in whole.dims else ""
+            raise ValueError(
+                f"The result has no {dim} of {label!r}. Give one of its labels{example}."
+            ) from error
+    record = record.expand_dims([dim for dim in wanted if dim not in record.dims])
+    flags = record["was_filled"]
+    at = dict.fromkeys(dims, 0)
+    if typical:
+        gaps = flags.sum([dim for dim in flags.dims if dim not in dims]).compute()
+        counts = gaps.values.ravel()
+        ranked = np.argsort(counts, kind="stable")[min((counts == 0).sum(), len(counts) - 1) :]
+        at = dict(
+            zip(gaps.dims, np.unravel_index(ranked[len(ranked) // 2], gaps.shape), strict=True)
+        )
+    image = record.isel(at).compute()
+    layer = Geometry.of(image["filled"]).layer(image["filled"])
+    words = [
+        date_text(record[dim].values[position], whole[dim].values)
+        if cf.holds_dates(record[dim])
+        else label_at(record["filled"], dim, position)
+        for dim, position in (at | layer).items()
+        if whole.sizes[dim] > 1
+    ]
+    return image.isel(layer), ", ".join(words)
+
+
+def _error_units(part: Part, errors: xr.DataArray) -> str:
+    return "natural log" if part.log else units_of(errors)
+
+
+def _need_fill(result: Result, plot: str) -> None:
+    if not isinstance(result, FilledResult):
+        raise TypeError(
+            f"{plot} draws the result of a gap filler, as in xeof.plots.{plot}(da.eof.dineof())."
+        )

@@ -1,0 +1,81 @@
+"""Where the cells of a map lie on the page."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+
+import numpy as np
+import xarray as xr
+
+from xeof.blocks import Array
+from xeof.labelled import cf, grid
+
+VERTICAL = ("depth", "lev", "level", "plev", "pressure", "height", "altitude", "z")
+PRESSURES = ("pa", "hpa", "mbar", "millibar", "millibars", "dbar")
+SHAPES = (0.2, 1.5)
+"""The least and the most height of a map over its width. Beyond them it is stretched."""
+
+
+@dataclass(frozen=True)
+class Geometry:
+    """The dimensions that a map shows, and their place on the globe if they have one."""
+
+    dims: tuple[Hashable, ...]
+    lon: xr.Variable | None = None
+    lat: xr.Variable | None = None
+
+    @classmethod
+    def of(cls, data: xr.DataArray) -> "Geometry":
+        dims = [dim for dim in data.dims if data.sizes[dim] > 1]
+        lon, lat = cf.find("longitude", data, dims), cf.find("latitude", data, dims)
+        if lon is None or lat is None:
+            return cls(tuple(sorted(dims[-2:], key=lambda dim: not is_vertical(data[dim]))))
+        east = lon.variable.copy(data=without_jump(lon.values))
+        return cls(tuple(dict.fromkeys(lat.dims + lon.dims)), east, lat.variable)
+
+    @property
+    def shape(self) -> float:
+        """The height over the width that keeps distances true at the middle latitude."""
+        if self.lon is None or self.lat is None:
+            return 0.6
+        south, north = float(self.lat.min()), float(self.lat.max())
+        width = float(self.lon.max() - self.lon.min()) * np.cos(np.deg2rad((south + north) / 2))
+        return float(np.clip((north - south) / max(width, 1e-9), *SHAPES))
+
+    def layer(self, data: xr.DataArray) -> dict[Hashable, int]:
+        """The position along all other dimensions: the first of those with the most values."""
+        count = data.count(self.dims)
+        best = np.unravel_index(count.values.argmax(), count.shape)
+        return dict(zip(count.dims, map(int, best), strict=True))
+
+
+def is_vertical(coord: xr.DataArray) -> bool:
+    """Whether a coordinate is a depth, a height or a pressure."""
+    marked = "positive" in coord.attrs or coord.attrs.get("axis") == "Z"
+    return marked or str(coord.name).lower() in VERTICAL
+
+
+def points_down(coord: xr.DataArray) -> bool:
+    """Whether larger values of a vertical coordinate lie lower."""
+    by_nature = (
+        str(coord.name).lower() in ("depth", "plev", "pressure")
+        or str(coord.attrs.get("units", "")).lower() in PRESSURES
+    )
+    return str(coord.attrs.get("positive", "down" if by_nature else "up")).lower() == "down"
+
+
+def corners(centres: Array) -> Array:
+    """The edges of cells along every axis, half way between their centres."""
+    edges = np.pad(centres.astype(np.float64), 1, mode="reflect", reflect_type="odd")
+    for axis in range(edges.ndim):
+        edges = (np.delete(edges, 0, axis) + np.delete(edges, -1, axis)) / 2
+    return edges
+
+
+def without_jump(longitudes: Array) -> Array:
+    """The user's own longitudes, unless their seam cuts through the region."""
+    known = np.isfinite(longitudes)
+    east = longitudes.astype(np.float64)
+    joined = grid.unwrapped(east[known])
+    if np.ptp(joined) < 0.9 * np.ptp(east[known]):
+        east[known] = joined - 360 * (joined.min() >= 180)
+    return east

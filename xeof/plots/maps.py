@@ -1,0 +1,200 @@
+"""One map of any geometry: a grid, stations, a section, a profile or a single value."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import xarray as xr
+
+from xeof.blocks import Array
+from xeof.labelled import cf
+from xeof.plots.axes import panels
+from xeof.plots.geometry import Geometry, corners, is_vertical, points_down, without_jump
+from xeof.plots.text import label_at, name_of, plain_text, units_of, with_units
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+LAND = "0.72"
+MOST_NAMES = 40
+MOST_OUTLINED = 500
+
+
+def draw_map(
+    da: xr.DataArray,
+    ax: Axes | None = None,
+    *,
+    title: str | None = None,
+    label: str | None = None,
+    symmetric: bool = False,
+    colorbar: bool = True,
+    land: xr.DataArray | None = None,
+    projection: Any = None,
+    **style: Any,
+) -> Axes:
+    """Draw values over space, in the way that their coordinates call for, and return the axes.
+
+    Grids and sections are coloured cells, stations and bins are dots, and a single dimension is a
+    line, or bars if it holds names. Of further dimensions, such as depth, one layer is drawn and
+    named in the title: the first of those with the most values.
+
+    Parameters
+    ----------
+    title, label : str, optional
+        Of the panel and of the colour scale, by default the name and the units. They are drawn
+        as given, so pass users' text through `plain_text`.
+    symmetric : bool
+        Use a diverging scale about zero.
+    land : DataArray, optional
+        True where missing values are grey. Others are then white. By default all are grey.
+    projection : cartopy.crs.Projection, optional
+        For a new figure. An `ax` that has a projection works too.
+    **style
+        For matplotlib's coloured cells or dots, such as `cmap`, `vmin`, `vmax` or `norm`.
+
+    Examples
+    --------
+    >>> import xeof
+    >>> result = xeof.datasets.beckers_rixen()["truth"].eof.pca(2)
+    >>> draw_map(result.patterns.sel(mode=1), title="EOF 1", symmetric=True).get_title()
+    'EOF 1'
+    """
+    da = da.compute()
+    geometry = Geometry.of(da)
+    layer = geometry.layer(da)
+    (ax,) = panels(ax, 1, geometry.shape, projection=projection)
+    where = [label_at(da, dim, at) for dim, at in layer.items() if da.sizes[dim] > 1]
+    ax.set_title(", ".join(filter(None, [name_of(da) if title is None else title, *where])))
+    label = units_of(da) if label is None else label
+    grey = da.isnull() if land is None else da.isnull() & land
+    da, grey = (array.isel(layer).transpose(*geometry.dims) for array in (da, grey))
+    if geometry.lon is None and da.ndim < 2:
+        _draw_line(da, ax, label, symmetric)
+        return ax
+
+    from matplotlib.colors import ListedColormap
+
+    values = da.values.astype(np.float64)
+    paint = _painter(da, geometry, ax)
+    paint(np.where(grey, 0, np.nan), cmap=ListedColormap([LAND]), vmin=0, vmax=1)
+    if symmetric and "norm" not in style:
+        limit = style.get("vmax", np.abs(values[np.isfinite(values)]).max(initial=0) or 1)
+        style = {"cmap": "RdBu_r", "vmin": -limit, "vmax": limit} | style
+    colours = paint(values, **style)
+    if colorbar:
+        low, high = (values < colours.norm.vmin).any(), (values > colours.norm.vmax).any()
+        extend = ("neither", "min", "max", "both")[low + 2 * high]
+        # An inset stays as tall as the map, whatever shape that takes.
+        bar = ax.inset_axes((1.025, 0, 0.03, 1))
+        ax.figure.colorbar(colours, cax=bar, label=label, extend=extend)
+    return ax
+
+
+def _painter(da: xr.DataArray, geometry: Geometry, ax: Axes) -> Any:
+    """Label the axes, and return a function that colours the cells by an array like `da`."""
+    placing: dict[str, Any] = {}
+    if geometry.lon is None or geometry.lat is None:
+        y, x = (
+            xr.Variable(dim, _label_axis(da[dim], axis))
+            for dim, axis in zip(da.dims, (ax.yaxis, ax.xaxis), strict=True)
+        )
+    else:
+        x, y = geometry.lon, geometry.lat
+        if hasattr(ax, "projection"):
+            from cartopy.crs import PlateCarree
+
+            placing["transform"] = PlateCarree()
+        else:
+            _label_degrees(ax, geometry.shape)
+    east, north = (coord.set_dims(dict(da.sizes)).values for coord in (x, y))
+
+    if x.ndim == y.ndim == 1 and da.ndim == 2:
+        rows, columns = np.argsort(y.values), np.argsort(x.values)
+        edges, order = [corners(x.values[columns]), corners(y.values[rows])], np.ix_(rows, columns)
+    elif da.ndim == 2 and _is_one_sheet(east, north):
+        edges, order = [corners(east), corners(north)], np.ix_(*map(np.arange, da.shape))
+    else:
+        return _dot_painter(ax, east.ravel(), north.ravel(), placing)
+    if geometry.lat is not None:
+        edges[1] = edges[1].clip(-90, 90)
+    return lambda values, **style: ax.pcolormesh(
+        *edges, values[order], **{"rasterized": True, **placing, **style}
+    )
+
+
+def _is_one_sheet(east: Array, north: Array) -> bool:
+    """Whether a curvilinear grid has all its coordinates and no seam, to smear cells across."""
+    steps = [np.abs(np.diff(east, axis=axis)).max() for axis in (0, 1)]
+    return bool(np.isfinite(east + north).all() and max(steps) < 180)
+
+
+def _dot_painter(ax: Axes, east: Array, north: Array, placing: dict[str, Any]) -> Any:
+    if len(east) <= MOST_OUTLINED:
+        size = min(70, 4000 / len(east))
+        placing |= {"s": size, "edgecolors": "0.2", "linewidths": 0.5}
+        ax.margins(0.1)
+    else:
+        # Squares that would about tile the panel.
+        area = ax.bbox.width * ax.bbox.height * (72 / ax.figure.dpi) ** 2
+        size = max(1, 1.5 * area / len(east))
+        placing |= {"s": size, "marker": "s", "linewidths": 0, "rasterized": True}
+        ax.margins(0)
+
+    def paint(values: Array, **style: Any) -> Any:
+        shown = np.isfinite(values.ravel() + east + north)
+        return ax.scatter(east[shown], north[shown], c=values.ravel()[shown], **(placing | style))
+
+    return paint
+
+
+def _draw_line(da: xr.DataArray, ax: Axes, label: str, symmetric: bool) -> None:
+    if not da.ndim:
+        da = da.expand_dims({" ": [""]})
+    coord = da[da.dims[0]]
+    upright = is_vertical(coord)
+    along, across = (ax.yaxis, ax.xaxis) if upright else (ax.xaxis, ax.yaxis)
+    places = _label_axis(coord, along)
+    order = np.argsort(places)
+    places, values = places[order], da.values[order]
+    if _has_names(coord):
+        (ax.barh if upright else ax.bar)(places, values)
+    else:
+        points = (values, places) if upright else (places, values)
+        # Markers keep a value between two gaps from vanishing.
+        ax.plot(*points, marker="." if len(values) < 30 or np.isnan(values).any() else "")
+    across.set_label_text(label)
+    if symmetric:
+        (ax.axvline if upright else ax.axhline)(0, color="0.6", linewidth=0.6, zorder=0)
+
+
+def _has_names(coord: xr.DataArray) -> bool:
+    return coord.dtype.kind not in "fiu"
+
+
+def _label_axis(coord: xr.DataArray, axis: Any) -> Array:
+    """Label an axis by a coordinate, and return where its values lie."""
+    axis.set_label_text(with_units(name_of(coord), coord))
+    if axis.axis_name == "y" and is_vertical(coord):
+        axis.set_inverted(points_down(coord))
+        axis.axes.autoscale(axis="y")
+    if not _has_names(coord):
+        return without_jump(coord.values) if cf.is_a("longitude", coord) else coord.values
+    places, step = np.arange(coord.size), -(-coord.size // MOST_NAMES)
+    slant = {"rotation": 90} if axis.axis_name == "x" and coord.size > 5 else {}
+    axis.set_ticks(places[::step], [plain_text(name) for name in coord.values[::step]], **slant)
+    return places
+
+
+def _label_degrees(ax: Axes, shape: float) -> None:
+    from matplotlib.ticker import MaxNLocator
+
+    def degrees(sides: str, value: float, _: int) -> str:
+        value = round((value + 180) % 360 - 180, 6)
+        return f"{abs(value):g}°" + ("" if value in (0, -180) else sides[int(value < 0)])
+
+    ax.set_box_aspect(shape)
+    for axis, sides, ticks in ((ax.xaxis, "EW", 4 if shape > 0.35 else 8), (ax.yaxis, "NS", 4)):
+        axis.set_major_locator(MaxNLocator(ticks, steps=[1, 2, 3, 5, 6, 10]))
+        axis.set_major_formatter(partial(degrees, sides))

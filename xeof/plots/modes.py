@@ -1,0 +1,153 @@
+"""Patterns, PCs and the spectrum of a result."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import xarray as xr
+
+from xeof.labelled.layout import Part
+from xeof.labelled.result import Result
+from xeof.plots.axes import one_axes, panels
+from xeof.plots.geometry import Geometry
+from xeof.plots.maps import draw_map
+from xeof.plots.text import plain_text, units_of
+from xeof.plots.timeline import time_axis
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+Modes = int | Sequence[int] | None
+LEADING = 3
+MOST_IN_SCREE = 20
+
+
+def patterns(
+    result: Result,
+    modes: Modes = None,
+    *,
+    var: Hashable = None,
+    sel: dict[Hashable, Any] | None = None,
+    ax: Any = None,
+    projection: Any = None,
+    **style: Any,
+) -> list[Axes]:
+    """Map the patterns on a scale symmetric about zero, with their shares of the variance.
+
+    Parameters
+    ----------
+    modes : int or list of int, optional
+        The mode numbers, by default the first three.
+    var : str, optional
+        One variable of a Dataset. By default each mode has a panel for every variable.
+    sel : dict, optional
+        The layer to draw, such as ``{"depth": 100}``.
+    ax : Axes or sequence of Axes, optional
+        One for each panel.
+    projection, **style
+        As for `draw_map`.
+
+    Examples
+    --------
+    >>> import xeof
+    >>> result = xeof.datasets.beckers_rixen()["truth"].eof.pca(3)
+    >>> [ax.get_title()[:5] for ax in patterns(result, [1, 3])]
+    ['EOF 1', 'EOF 3']
+    """
+    numbers, parts = mode_numbers(result, modes), parts_of(result, var)
+    maps = [(mode, part) for mode in numbers for part in parts]
+    columns = len(parts) if len(parts) > 1 else None
+    axes = panels(ax, len(maps), map_shape(result, parts[0]), columns, projection)
+    for panel, (mode, part) in zip(axes, maps, strict=True):
+        pattern = result.state["patterns" + part.suffix].sel(mode=mode).sel(sel)
+        name = f" of {plain_text(part.name)}" if part.suffix else ""
+        title = f"EOF {mode}{name} ({float(result.variance_fraction.sel(mode=mode)):.1%})"
+        label = "natural log" if part.log else units_of(pattern)
+        look: dict[str, Any] = {"title": title, "label": label, "symmetric": True}
+        draw_map(pattern, panel, **look | style)
+    return axes
+
+
+def pcs(result: Result, modes: Modes = None, *, ax: Axes | None = None, **style: Any) -> Axes:
+    """Draw the PCs of `modes`, by default the first three, against time.
+
+    Pooled samples, such as the members of an ensemble, get a line each. `style` is for the lines.
+
+    >>> import xeof
+    >>> pcs(xeof.datasets.beckers_rixen()["truth"].eof.pca(3), 2).get_ylabel()
+    'PC 2'
+    """
+    numbers, samples = mode_numbers(result, modes), result.layout.samples
+    ax = one_axes(ax, size=(7.5, 2.8))
+    places = time_axis(ax, samples, result.pcs[samples.dims[-1]])
+    ax.axhline(0, color="0.6", linewidth=0.6)
+    for mode in numbers:
+        runs = samples.sort(result.pcs.sel(mode=mode)).reshape(-1, len(places)).T
+        look: dict[str, Any] = {"color": f"C{mode - 1}", "linewidth": 1.2}
+        if runs.size > 1000 or runs.shape[1] > 1:
+            look |= {"linewidth": 0.6, "alpha": 0.8}
+        if samples.times is None:
+            look |= {"linestyle": "", "marker": "o", "markersize": 3}
+        elif len(places) < 30 or np.isnan(runs).any():
+            look |= {"marker": ".", "markersize": 4}
+        ax.plot(places, runs, **_merged(look, style))[0].set_label(f"PC {mode}")
+    ax.margins(x=0.01)
+    ax.set_ylabel(f"PC {numbers[0]}" if len(numbers) == 1 else "standardized PC")
+    if len(numbers) > 1:
+        ax.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=5, frameon=False, borderpad=0)
+    return ax
+
+
+def scree(result: Result, n: int = MOST_IN_SCREE, *, ax: Axes | None = None) -> Axes:
+    """Draw the share of the variance of the first `n` modes.
+
+    >>> import xeof
+    >>> scree(xeof.datasets.beckers_rixen()["truth"].eof.pca(5)).get_ylabel()
+    'variance (%)'
+    """
+    from matplotlib.ticker import MaxNLocator
+
+    ax = one_axes(ax, size=(4.5, 3.2))
+    share = 100 * result.variance_fraction[:n]
+    ax.errorbar(share["mode"], share, None, fmt="o-", markersize=4, linewidth=1, capsize=2.5)
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    ax.set(xlabel="mode", ylabel="variance (%)", xlim=(0.5, len(share) + 0.5), ylim=(0, None))
+    return ax
+
+
+def mode_numbers(result: Result, modes: Modes) -> list[int]:
+    """`modes` as a list of numbers that the result has."""
+    known = result.state["mode"].values.tolist()
+    if modes is None:
+        return known[:LEADING]
+    numbers = np.ravel(modes).tolist()
+    if not numbers or not all(number in known for number in numbers):
+        raise ValueError(
+            f"modes={modes!r} must be mode numbers from 1 to {result.n}, as in modes={known[:2]}."
+        )
+    return [known[known.index(number)] for number in numbers]
+
+
+def parts_of(result: Result, var: Hashable) -> list[Part]:
+    """The variable named `var`, or all of them."""
+    parts = [part for part in result.layout.parts if var is None or part.name == var]
+    if not parts:
+        names = [part.name for part in result.layout.parts]
+        raise ValueError(f"var={var!r} must be one of {names}, as in var={names[0]!r}.")
+    return parts
+
+
+def map_shape(result: Result, part: Part) -> float:
+    """The height over the width of a variable's maps."""
+    weights: xr.DataArray = result.state["cell_weight" + part.suffix]
+    return Geometry.of(weights).shape
+
+
+def _merged(look: dict[str, Any], style: dict[str, Any]) -> dict[str, Any]:
+    """The user's `style` on top, even where it says "lw" for "linewidth"."""
+    from matplotlib.cbook import normalize_kwargs
+    from matplotlib.lines import Line2D
+
+    return look | normalize_kwargs(style, Line2D)
