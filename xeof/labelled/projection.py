@@ -1,0 +1,5 @@
+"""The PCs of new data."""
+
+from xeof.labelled.matching import Matched, match
+
+__all__ = ["Matched", "match"]
