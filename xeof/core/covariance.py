@@ -1,6 +1,6 @@
 """The pairwise covariance of a gappy matrix, known by its products and built in square tiles."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 
@@ -10,39 +10,57 @@ from xeof.blocks.kernels import even_ranges
 TILE_CELLS = 512
 HELD_ENTRIES = 2**28
 """Tiles are kept until they hold this many float32 entries, and the rest are built at each use."""
+EXACT_BITS = 24
+"""Sums of whole numbers are exact in float32 up to this many bits."""
 
 
 class Overlaps:
     """N_jk, the number of samples in which both of two cells are seen, for the tiles j <= k."""
 
     def __init__(self, seen: Array, keep: bool) -> None:
-        """`seen` is (cell, sample). `keep` stores the counts for the next covariance."""
-        self.seen = seen.astype(np.float32, copy=False)
+        """`seen` is (cell, sample), in float32. `keep` stores counts for the next covariance."""
         self.ranges = even_ranges(len(seen), -(-len(seen) // TILE_CELLS))
-        self._keep = keep
-        self._held: dict[tuple[int, int], Array] = {}
+        self._seen, self._keep = seen, keep
+        self._most = int(seen.sum(axis=1, dtype=np.float64).max())
+        self._held: dict[int, list[Array]] = {}
 
-    def tile(self, row: int, column: int) -> Array:
-        """The counts, with 1 for cells that never meet, whose sum of products is 0 anyway."""
-        counts = self._held.get((row, column))
-        if counts is None:
-            counts = self.seen[self.ranges[row]] @ self.seen[self.ranges[column]].T
-            np.maximum(counts, 1, out=counts)
-            if self._keep and self.fits(row, HELD_ENTRIES):
-                self._held[row, column] = counts.astype(np.min_scalar_type(self.seen.shape[1]))
-        return counts
+    def strip(self, row: int) -> Iterable[Array]:
+        """One row of tiles. Cells that never meet get 1, since their sum of products is 0."""
+        if row in self._held:
+            return self._held[row]
+        if not (self._keep and self.fits(row, HELD_ENTRIES)):
+            return self._count(row)
+        dtype = np.min_scalar_type(self._most)
+        self._held[row] = [counts.astype(dtype) for counts in self._count(row)]
+        return self._held[row]
 
     def fits(self, row: int, entries: int) -> bool:
         """Whether the upper triangle has at most `entries`, down to this row of tiles."""
         stop = self.ranges[row].stop
-        return stop * (len(self.seen) - stop / 2) <= entries
+        return stop * (len(self._seen) - stop / 2) <= entries
+
+    def _count(self, row: int) -> Iterator[Array]:
+        """Counts need few bits, so one float carries those of several cells, side by side."""
+        own, bits = self._seen[self.ranges[row]], max(1, self._most.bit_length())
+        height = -(-len(own) // max(1, EXACT_BITS // bits))
+        lanes = [slice(start, start + height) for start in range(0, len(own), height)]
+        packed = np.zeros_like(own[:height])
+        for number, lane in enumerate(lanes):
+            packed[: len(own[lane])] += own[lane] * 2.0 ** (bits * number)
+        for cells in self.ranges[row:]:
+            sums = (packed @ self._seen[cells].T).astype(np.int32)
+            counts = np.empty((len(own), sums.shape[1]), np.float32)
+            for lane in lanes:
+                counts[lane] = (sums & (2**bits - 1))[: len(counts[lane])]
+                sums >>= bits
+            yield np.maximum(counts, np.ones(counts.shape[1], np.float32), out=counts)
 
 
 class Covariance:
     """C_jk = sum_t Z_jt Z_kt / N_jk, for anomalies Z (cell, sample) that are 0 in the gaps.
 
-    With S cells and T samples, building the upper triangle costs S^2 T multiply-adds, half of
-    them for the counts, and a product with b vectors costs S^2 b more.
+    With S cells and T samples, building the upper triangle costs S^2 T / 2 multiply-adds and
+    about half as much again for the counts. A product with b vectors costs S^2 b more.
     """
 
     def __init__(
@@ -53,17 +71,25 @@ class Covariance:
         self._values = np.divide(values, self._size, out=np.empty(values.shape, dtype))
         self._overlaps, self._ranges, self._tick = overlaps, overlaps.ranges, tick
         self._entries = HELD_ENTRIES * 4 // self._values.itemsize
-        self._held: dict[tuple[int, int], Array] = {}
+        self._held: dict[int, list[Array]] = {}
+
+    @property
+    def is_held(self) -> bool:
+        """Whether products after the first find every tile in memory."""
+        return self._overlaps.fits(-1, self._entries)
+
+    def release(self) -> None:
+        """Free the tiles that are held."""
+        self._held.clear()
 
     def whole(self) -> Array:
         """The cells x cells matrix."""
         matrix = np.empty((len(self._values),) * 2)
 
         def write(row: int) -> None:
-            for column in range(row, len(self._ranges)):
-                tile = self._tile(row, column)
-                matrix[self._ranges[row], self._ranges[column]] = tile
-                matrix[self._ranges[column], self._ranges[row]] = tile.T
+            for cells, tile in zip(self._ranges[row:], self._strip(row), strict=True):
+                matrix[self._ranges[row], cells] = tile
+                matrix[cells, self._ranges[row]] = tile.T
 
         list(thread_map(write, range(len(self._ranges))))
         self._tick()
@@ -73,28 +99,34 @@ class Covariance:
         """C @ vectors, summed in float64 and in a fixed order."""
         vectors = np.ascontiguousarray(vectors, self._values.dtype)
         product = np.zeros(vectors.shape)
-        strips = thread_map(lambda row: self._strip(row, vectors), range(len(self._ranges)))
+        strips = thread_map(lambda row: self._strip_times(row, vectors), range(len(self._ranges)))
         for cells, (across, down) in zip(self._ranges, strips, strict=True):
             product[cells] += across
             product[cells.stop :] += down[cells.stop :]
         self._tick()
         return product * self._size**2
 
-    def _strip(self, row: int, vectors: Array) -> tuple[Array, Array]:
+    def _strip_times(self, row: int, vectors: Array) -> tuple[Array, Array]:
         """What one row of tiles adds to its own cells, and its mirror image to the later ones."""
         own = vectors[self._ranges[row]]
         across, down = np.zeros(own.shape), np.empty_like(vectors)
-        for column, cells in enumerate(self._ranges[row:], row):
-            tile = self._tile(row, column)
+        for cells, tile in zip(self._ranges[row:], self._strip(row), strict=True):
             across += tile @ vectors[cells]
-            np.matmul(tile.T, own, out=down[cells])
+            if cells != self._ranges[row]:
+                np.matmul(tile.T, own, out=down[cells])
         return across, down
 
-    def _tile(self, row: int, column: int) -> Array:
-        tile = self._held.get((row, column))
-        if tile is None:
-            tile = self._values[self._ranges[row]] @ self._values[self._ranges[column]].T
-            tile /= self._overlaps.tile(row, column)
-            if self._overlaps.fits(row, self._entries):
-                self._held[row, column] = tile
-        return tile
+    def _strip(self, row: int) -> Iterable[Array]:
+        if row in self._held:
+            return self._held[row]
+        if not self._overlaps.fits(row, self._entries):
+            return self._build(row)
+        self._held[row] = list(self._build(row))
+        return self._held[row]
+
+    def _build(self, row: int) -> Iterator[Array]:
+        own = self._values[self._ranges[row]]
+        for cells, counts in zip(self._ranges[row:], self._overlaps.strip(row), strict=True):
+            tile = own @ self._values[cells].T
+            tile /= counts
+            yield tile

@@ -14,8 +14,12 @@ from xeof.core.pca import Modes
 
 MOST_CELLS = 65_000
 MOST_VALUES = 250_000_000
-DENSE_CELLS = 600
+DENSE_CELLS = 300
 SPARE_VECTORS = 6
+SPARE_IF_REBUILT = 22
+"""Where each product builds the matrix anew, more vectors cost little and save products."""
+WIDEST_SINGLE_RANGE = 300
+"""Eigenvalues that differ by a larger factor need float64."""
 TOLERANCE = {np.float32: 1e-6, np.float64: 1e-12}
 """Of the eigensolver's residuals, as a share of the largest eigenvalue."""
 NEGLIGIBLE = 1e-12
@@ -40,6 +44,7 @@ class Gappy:
     values: Array
     """(cell, sample), and 0 in the gaps."""
     seen: Array
+    count: Array
     area: Array
     single: bool = False
     """Whether the data are no more exact than float32, which large products may then use."""
@@ -49,13 +54,13 @@ class Gappy:
     def gather(
         cls, anomalies: Blocks, area: Array, single: bool, tick: Callable[[], object]
     ) -> "Gappy":
-        values, seen = anomalies.map(_by_cell).cells
-        return cls(values, seen, area, single, tick)
+        values, seen, count = anomalies.map(_by_cell).cells
+        return cls(values, seen, count, area, single, tick)
 
     def trace(self, values: Array) -> float:
         """The trace of the weighted covariance of `values`, which have these gaps."""
         squares = np.einsum("st,st->s", values, values)
-        return float(self.area @ (squares / np.maximum(self.seen.sum(axis=1), 1)))
+        return float(self.area @ (squares / np.maximum(self.count, 1)))
 
     def modes(self, expansion: Expansion) -> Modes:
         """The positive modes, scaled by T / (T - 1) so that complete data give those of `pca`."""
@@ -106,7 +111,7 @@ def direct(gappy: Gappy, n: int) -> Expansion:
     Cost: O(S^2 T) for S cells and T samples.
     """
     with single_threaded_blas():
-        return _leading(gappy, gappy.values, Overlaps(gappy.seen, keep=False), n)
+        return _Solver(gappy, n, repeated=False).leading(gappy.values)
 
 
 def recursive(gappy: Gappy, n: int, remaining: float = 0.0) -> Expansion:
@@ -141,44 +146,82 @@ def gappy_scores(anomalies: Blocks, area: Array, vectors: Array, deflate: bool =
 
 
 def _subtract_in_turn(gappy: Gappy, remaining: float) -> Iterator[Expansion]:
-    residual, overlaps = gappy.values.copy(), Overlaps(gappy.seen, keep=True)
+    residual, solver = gappy.values.copy(), _Solver(gappy, 1, repeated=True)
     enough = max(remaining, NEGLIGIBLE) * gappy.trace(residual)
     while True:
-        term = _leading(gappy, residual, overlaps, 1)
+        term = solver.leading(residual)
         yield term
-        residual -= term.shapes * term.scores.T * gappy.seen
+        for cells in solver.overlaps.ranges:
+            residual[cells] -= term.shapes[cells] * term.scores.T * gappy.seen[cells]
         if gappy.trace(residual) <= enough:
             return
 
 
-def _leading(gappy: Gappy, values: Array, overlaps: Overlaps, n: int) -> Expansion:
-    root = np.sqrt(gappy.area)[:, None]
-    if len(values) <= max(DENSE_CELLS, 20 * n):
-        matrix = Covariance(values, overlaps, np.float64, gappy.tick).whole()
-        eigenvalues, vectors = dense_eigenpairs(root * matrix * root.T, n)
-        regression, floor = matrix @ (root * vectors), NEGLIGIBLE
-    else:
-        dtype = np.float32 if gappy.single else np.float64
-        covariance, floor = Covariance(values, overlaps, dtype, gappy.tick), TOLERANCE[dtype]
-        start = _guess(gappy, values, n + SPARE_VECTORS)
+class _Solver:
+    """Finds the leading modes of matrices that share their gaps, each from where the last ended."""
+
+    def __init__(self, gappy: Gappy, n: int, repeated: bool) -> None:
+        self.gappy, self.n = gappy, n
+        self.overlaps = Overlaps(gappy.seen, keep=repeated)
+        self._root = np.sqrt(gappy.area)[:, None]
+        self._rng = np.random.default_rng(0)
+        self._series = np.empty((gappy.seen.shape[1], 0))
+
+    def leading(self, values: Array) -> Expansion:
+        if len(values) <= max(DENSE_CELLS, 20 * self.n):
+            eigenvalues, vectors, regression = self._dense(values)
+        else:
+            dtype = np.float32 if self.gappy.single else np.float64
+            eigenvalues, vectors, regression = self._iterative(values, dtype)
+        null = np.abs(eigenvalues) <= NEGLIGIBLE * eigenvalues[0]
+        # C sqrt(a) u = lambda u / sqrt(a), and the left side needs no division by a weight.
+        shapes = regression / np.where(null, np.inf, eigenvalues)
+        scores = _ratio(values.T @ (self._root * vectors), self._coverage(vectors))
+        return Expansion(np.where(null, 0, eigenvalues), vectors, shapes, scores)
+
+    def _coverage(self, vectors: Array) -> Array:
+        seen = self.gappy.seen
+        return sum(seen[cells].T @ vectors[cells] ** 2 for cells in self.overlaps.ranges)
+
+    def _dense(self, values: Array) -> tuple[Array, Array, Array]:
+        matrix = Covariance(values, self.overlaps, np.float64, self.gappy.tick).whole()
+        eigenvalues, vectors = dense_eigenpairs(self._root * matrix * self._root.T, self.n)
+        return eigenvalues, vectors, matrix @ (self._root * vectors)
+
+    def _iterative(self, values: Array, dtype: type) -> tuple[Array, Array, Array]:
+        covariance, root = Covariance(values, self.overlaps, dtype, self.gappy.tick), self._root
+        # A product with one vector is several times faster than with two.
+        spare = SPARE_VECTORS * (self.n > 1) if covariance.is_held else SPARE_IF_REBUILT
         eigenvalues, vectors = iterative_eigenpairs(
-            lambda block: root * covariance.times(root * block), start, n, floor
+            lambda block: root * covariance.times(root * block),
+            self._guess(values, self.n + spare),
+            self.n,
+            TOLERANCE[dtype],
         )
-        regression = covariance.times(root * vectors)
-    null = np.abs(eigenvalues) <= floor * eigenvalues[0]
-    # C sqrt(a) u = lambda u / sqrt(a), and the left side needs no division by a weight.
-    shapes = regression / np.where(null, np.inf, eigenvalues)
-    scores = _ratio(values.T @ (root * vectors), gappy.seen.T @ vectors**2)
-    return Expansion(np.where(null, 0, eigenvalues), vectors, shapes, scores)
+        if dtype is np.float32 and eigenvalues[0] > WIDEST_SINGLE_RANGE * eigenvalues[-1]:
+            covariance.release()
+            return self._iterative(values, np.float64)
+        return eigenvalues, vectors, covariance.times(root * vectors)
 
+    def _guess(self, values: Array, width: int) -> Array:
+        """Nearly the leading vectors, were N_jk the product of the two cells' own counts.
 
-def _guess(gappy: Gappy, values: Array, width: int) -> Array:
-    """Nearly the leading vectors, were N_jk the product of the two cells' own counts."""
-    factor = (np.sqrt(gappy.area) / np.maximum(gappy.seen.sum(axis=1), 1))[:, None]
-    series = np.random.default_rng(0).standard_normal((values.shape[1], width))
-    for _ in range(2):
-        series = np.linalg.qr(values.T @ (factor**2 * (values @ series)))[0]
-    return factor * (values @ series)
+        That matrix has low rank, so subspace iteration on it costs only O(S T) a vector. It goes
+        on from the series of the last solve, less those of the modes found.
+        """
+        factor = self._root / np.maximum(self.gappy.count, 1)[:, None]
+        known = self._series[:, self.n :]
+        fresh = self._rng.standard_normal((len(known), width + SPARE_VECTORS))
+        series = np.hstack([known, fresh[:, known.shape[1] :]])
+        for _ in range(1 if known.size else 2):
+            series = np.linalg.qr(values.T @ (factor**2 * (values @ series)))[0]
+        maps = factor * (values @ series)
+        rotation = np.linalg.eigh(maps.T @ maps)[1][:, ::-1]
+        self._series, maps = series @ rotation, maps @ rotation[:, :width]
+        # Noise reaches any group of cells that the guess left out and that meets no other.
+        guess = self._rng.uniform(-1, 1, (len(values), width)) * (0.01 / np.sqrt(len(values)))
+        guess[:, : maps.shape[1]] += maps / np.maximum(np.linalg.norm(maps, axis=0), 1e-300)
+        return guess
 
 
 def _ratio(projection: Array, coverage: Array) -> Array:
@@ -187,10 +230,8 @@ def _ratio(projection: Array, coverage: Array) -> Array:
 
 
 def _by_cell(tile: Array) -> Partial:
-    values, seen = split_gaps(tile)
-    return Partial(
-        cells=(np.ascontiguousarray(values.T, np.float64), np.ascontiguousarray(seen.T, np.float32))
-    )
+    values, seen = split_gaps(np.ascontiguousarray(tile.T, np.float64))
+    return Partial(cells=(values, seen.astype(np.float32), seen.sum(axis=1)))
 
 
 def _normal_equations(tile: Array, weighted: Array, vectors: Array, cross: bool) -> Partial:
