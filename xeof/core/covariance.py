@@ -78,10 +78,6 @@ class Covariance:
         """Whether products after the first find every tile in memory."""
         return self._overlaps.fits(-1, self._entries)
 
-    def release(self) -> None:
-        """Free the tiles that are held."""
-        self._held.clear()
-
     def whole(self) -> Array:
         """The cells x cells matrix."""
         matrix = np.empty((len(self._values),) * 2)

@@ -18,9 +18,9 @@ DENSE_CELLS = 300
 SPARE_VECTORS = 6
 SPARE_IF_REBUILT = 22
 """Where each product builds the matrix anew, more vectors cost little and save products."""
-WIDEST_SINGLE_RANGE = 300
+WIDEST_SINGLE_RANGE = 1000
 """Eigenvalues that differ by a larger factor need float64."""
-TOLERANCE = {np.float32: 1e-6, np.float64: 1e-12}
+TOLERANCE: dict[type, float] = {np.float32: 1e-6, np.float64: 1e-12}
 """Of the eigensolver's residuals, as a share of the largest eigenvalue."""
 NEGLIGIBLE = 1e-12
 """A smaller share of a sum of squares is rounding."""
@@ -168,11 +168,8 @@ class _Solver:
         self._series = np.empty((gappy.seen.shape[1], 0))
 
     def leading(self, values: Array) -> Expansion:
-        if len(values) <= max(DENSE_CELLS, 20 * self.n):
-            eigenvalues, vectors, regression = self._dense(values)
-        else:
-            dtype = np.float32 if self.gappy.single else np.float64
-            eigenvalues, vectors, regression = self._iterative(values, dtype)
+        is_small = len(values) <= max(DENSE_CELLS, 20 * self.n)
+        eigenvalues, vectors, regression = (self._dense if is_small else self._iterative)(values)
         null = np.abs(eigenvalues) <= NEGLIGIBLE * eigenvalues[0]
         # C sqrt(a) u = lambda u / sqrt(a), and the left side needs no division by a weight.
         shapes = regression / np.where(null, np.inf, eigenvalues)
@@ -181,27 +178,30 @@ class _Solver:
 
     def _coverage(self, vectors: Array) -> Array:
         seen = self.gappy.seen
-        return sum(seen[cells].T @ vectors[cells] ** 2 for cells in self.overlaps.ranges)
+        return np.sum([seen[cells].T @ vectors[cells] ** 2 for cells in self.overlaps.ranges], 0)
 
     def _dense(self, values: Array) -> tuple[Array, Array, Array]:
         matrix = Covariance(values, self.overlaps, np.float64, self.gappy.tick).whole()
         eigenvalues, vectors = dense_eigenpairs(self._root * matrix * self._root.T, self.n)
         return eigenvalues, vectors, matrix @ (self._root * vectors)
 
-    def _iterative(self, values: Array, dtype: type) -> tuple[Array, Array, Array]:
-        covariance, root = Covariance(values, self.overlaps, dtype, self.gappy.tick), self._root
-        # A product with one vector is several times faster than with two.
-        spare = SPARE_VECTORS * (self.n > 1) if covariance.is_held else SPARE_IF_REBUILT
-        eigenvalues, vectors = iterative_eigenpairs(
-            lambda block: root * covariance.times(root * block),
-            self._guess(values, self.n + spare),
-            self.n,
-            TOLERANCE[dtype],
-        )
-        if dtype is np.float32 and eigenvalues[0] > WIDEST_SINGLE_RANGE * eigenvalues[-1]:
-            covariance.release()
-            return self._iterative(values, np.float64)
-        return eigenvalues, vectors, covariance.times(root * vectors)
+    def _iterative(self, values: Array) -> tuple[Array, Array, Array]:
+        vectors = np.empty((len(values), 0))
+        for dtype in (np.float32, np.float64) if self.gappy.single else (np.float64,):
+            covariance = Covariance(values, self.overlaps, dtype, self.gappy.tick)
+            # A product with one vector is several times faster than with two.
+            spare = SPARE_VECTORS * (self.n > 1) if covariance.is_held else SPARE_IF_REBUILT
+            start = self._guess(values, self.n + spare)
+            start[:, : vectors.shape[1]] = vectors
+            eigenvalues, vectors = iterative_eigenpairs(
+                self._weighted(covariance), start, self.n, TOLERANCE[dtype]
+            )
+            if eigenvalues[0] <= WIDEST_SINGLE_RANGE * eigenvalues[-1]:
+                break
+        return eigenvalues, vectors, covariance.times(self._root * vectors)
+
+    def _weighted(self, covariance: Covariance) -> Callable[[Array], Array]:
+        return lambda block: self._root * covariance.times(self._root * block)
 
     def _guess(self, values: Array, width: int) -> Array:
         """Nearly the leading vectors, were N_jk the product of the two cells' own counts.
