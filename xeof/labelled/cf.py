@@ -1,7 +1,7 @@
 """What the names and attributes of a CF file mean: axes, cell areas, vectors and data."""
 
 import re
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from typing import NamedTuple
 
 import xarray as xr
@@ -28,6 +28,10 @@ RULES = {
 UNORDERED = re.compile(r"samples?|members?|ensemble|realizations?|number|stations?|runs?", re.I)
 """Dimensions whose neighbouring labels say nothing about each other."""
 DIRECTIONS = r"eastward|northward|zonal|meridional|east|north|(?<![a-z])[xy](?![a-z])"
+BOUNDS_ATTRS = ("bounds", "climatology")
+COMPANION_ATTRS = (*BOUNDS_ATTRS, "grid_mapping", "cell_measures", "formula_terms")
+BOUNDS_NAMES = r"\w+_(bnds|bounds|vertices)|(bounds|vertices)_\w+"
+NOT_DATA = BOUNDS_NAMES + r"|(\w+_)?mask|palette|qual(ity)?_\w+|\w+_(qc|flags?)"
 STALE_ATTRS = ("valid_min", "valid_max", "valid_range", "actual_range")
 """Limits that new values may pass, which would make netCDF4 mask them."""
 
@@ -55,7 +59,7 @@ def marked_as(kind: str, variable: xr.DataArray) -> bool:
     )
 
 
-def find(kind: str, data: xr.DataArray, dims: Sequence[Hashable]) -> xr.DataArray | None:
+def find(kind: str, data: xr.DataArray | xr.Dataset, dims: Sequence[Hashable]) -> xr.DataArray | None:
     """The coordinate of that kind which varies along `dims` and no others, if there is one."""
     found = [
         coord
@@ -86,41 +90,76 @@ def sample_dims(
                 + (f" For example: dim={dims[0]!r}." if dims else "")
             )
         return given
-    tests = (
-        lambda coord: marked_as("time", coord),
-        holds_dates,
-        lambda coord: coord.name in dims and is_a("time", coord),
-    )
-    own = [data[name] for name in dims]
-    auxiliary = [coord for coord in data.coords.values() if coord.ndim == 1]
-    for coords, test in [*((own, test) for test in tests), *((auxiliary, t) for t in tests[:2])]:
-        found = list(dict.fromkeys(coord.dims[0] for coord in coords if test(coord)))
-        if len(found) == 1:
-            return (found[0],)
-        if found:
-            raise ValueError(
-                f"Several dimensions could be the sample dimension: {found}. Choose one, as in "
-                f"dim={found[0]!r}, or pool them with dim={tuple(found)!r}."
-            )
+    found = sample_candidates(data)
+    if len(found) == 1:
+        return (found[0],)
+    if found:
+        raise ValueError(
+            f"Several dimensions could be the sample dimension: {found}. Choose one, as in "
+            f"dim={found[0]!r}, or pool them with dim={tuple(found)!r}."
+        )
     raise ValueError(
         f"No sample dimension was found among {dims}: none looks like time."
         + (f" Name it, as in dim={dims[0]!r}." if dims else " The data must vary in time.")
     )
 
 
+def sample_candidates(data: xr.DataArray | xr.Dataset) -> list[Hashable]:
+    """The dimensions that pass the first of the tests for time that any passes."""
+    tests = (
+        lambda coord: marked_as("time", coord),
+        holds_dates,
+        lambda coord: is_a("time", coord),
+    )
+    own = [data[name] for name in data.sizes]
+    auxiliary = [coord for coord in data.coords.values() if coord.ndim == 1]
+    for coords, test in [*((own, test) for test in tests), *((auxiliary, t) for t in tests[:2])]:
+        if found := list(dict.fromkeys(coord.dims[0] for coord in coords if test(coord))):
+            # Beside a time that varies, a single reference time is no rival.
+            return [dim for dim in found if data.sizes[dim] > 1] or found
+    return []
+
+
+def named_by(variable: xr.Variable, keys: Iterable[str]) -> list[str]:
+    """The variables that these attributes name, as "area: cell_area" does."""
+    attrs = {**variable.encoding, **variable.attrs}
+    names = []
+    for key in keys:
+        words = str(attrs.get(key, "")).split()
+        names += [w.rstrip(":") for w in words if key == "grid_mapping" or not w.endswith(":")]
+    return names
+
+
+def companions(dataset: xr.Dataset, names: Iterable[Hashable]) -> list[Hashable]:
+    """The bounds, grid mappings and the like without which these variables are incomplete."""
+    named = (own for name in names for own in named_by(dataset.variables[name], COMPANION_ATTRS))
+    return [name for name in dict.fromkeys(named) if name in dataset.variables]
+
+
+def with_geometry(dataset: xr.Dataset, dims: Sequence[Hashable]) -> xr.Dataset:
+    """Make coordinates of the latitudes, longitudes and cell areas that are listed as data."""
+    described = {n for own in dataset.variables.values() for n in named_by(own, BOUNDS_ATTRS)}
+    areas = {n for own in dataset.variables.values() for n in named_by(own, ["cell_measures"])}
+    names = [
+        name
+        for name, variable in dataset.data_vars.items()
+        if name not in described and not _matches(BOUNDS_NAMES, name)
+        if not set(dims) & set(variable.dims) and variable.dims
+        if name in areas or any(is_a(kind, variable) for kind in ("latitude", "longitude", "area"))
+    ]
+    return dataset.set_coords(names)
+
+
 def data_variables(dataset: xr.Dataset, dims: Sequence[Hashable]) -> list[Hashable]:
     """The variables to analyse: numbers along `dims` that do not merely describe others."""
-    described = set()
-    for variable in dataset.variables.values():
-        attrs = {**variable.encoding, **variable.attrs}
-        for key in ("bounds", "climatology", "ancillary_variables", "cell_measures"):
-            described.update(str(attrs.get(key, "")).split())
+    keys = (*COMPANION_ATTRS, "ancillary_variables")
+    described = {name for own in dataset.variables.values() for name in named_by(own, keys)}
     names = [
         name
         for name, variable in dataset.data_vars.items()
         if set(dims) <= set(variable.dims) and variable.dtype.kind in "fiuc"
         if name not in described and not {"flag_values", "flag_masks"} & set(variable.attrs)
-        if not _matches(r"\w+_(bnds|bounds)|(\w+_)?mask", name) and not marked_as("time", variable)
+        if not _matches(NOT_DATA, name) and not marked_as("time", variable)
     ]
     # Beside real fields, a bare series is bookkeeping, such as a day count.
     fields = [name for name in names if dataset[name].ndim > len(dims)]

@@ -11,7 +11,7 @@ from xeof.blocks import Array, Blocks, Partial
 from xeof.labelled import cf, grid
 from xeof.labelled.layout import Layout, Part
 from xeof.labelled.samples import Samples
-from xeof.labelled.values import decoded, default_fill, label, refuse_undeclared_fill
+from xeof.labelled.values import decoded, implied_fill, label, warn_outside_valid_range
 from xeof.labelled.weights import cell_areas, normalized
 
 Dims = Hashable | Sequence[Hashable] | None
@@ -80,8 +80,8 @@ def variables_of(
             f"None of the variables {list(data.data_vars)} holds data along {list(dims)}. To "
             "analyse one anyway, select it, as in ds['sst'].eof.pca(3)."
         )
-    areas = [name for name, variable in data.data_vars.items() if cf.is_a("area", variable)]
-    return [data.set_coords(areas)[name] for name in names], dims
+    located = cf.with_geometry(data, dims)
+    return [located[name] for name in names], dims
 
 
 def for_variable(option: Any, keyword: str, variable: xr.DataArray, known: Sequence[Any]) -> Any:
@@ -211,11 +211,11 @@ def _read(
             f"{label(variable)} holds infinite values. Make them gaps, as in "
             "da.where(np.isfinite(da)).eof.dineof()."
         )
-    fill = default_fill(masked, extremes)
+    fill = implied_fill(masked, extremes)
     if fill is not None:
         cleaned = variable.variable.where(variable.variable != fill)
         return _read(variable.copy(data=cleaned.data), mask, samples, log)
-    refuse_undeclared_fill(masked, extremes)
+    warn_outside_valid_range(masked, extremes)
     if log and extremes[0] <= 0:
         raise ValueError(
             f"{label(variable)} holds values of zero or less (down to {extremes[0]:g}), which have "

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import tempfile
 from collections.abc import Hashable, Iterator, Mapping
 from contextlib import contextmanager
@@ -14,11 +15,13 @@ import xarray as xr
 
 from xeof.labelled import cf
 from xeof.labelled.display import Described
+from xeof.labelled.values import PACKING
 
 FORMAT_VERSION = 1
 FORMAT_ATTR, MANIFEST_ATTR, EXTRA_ATTR = "xeof_format_version", "xeof_result", "xeof_attrs"
-INTERPRETED_ATTRS = ("coordinates", "dtype", "_FillValue", "missing_value", "scale_factor")
-"""xarray would act on these when it opens the file."""
+INTERPRETED_ATTRS = ("coordinates", "dtype", "CLASS", "NAME", *PACKING, "_NCProperties")
+"""xarray or HDF5 would act on these."""
+LEGAL_NAME = re.compile(r"\w[^/\x00-\x1f\x7f]*(?<! )")
 
 
 class Stored(Described):
@@ -64,7 +67,7 @@ class Stored(Described):
                 if cf.holds_dates(variable) or variable.dtype.kind == "m"
             },
         }
-        return flat.assign_attrs({FORMAT_ATTR: FORMAT_VERSION, MANIFEST_ATTR: to_json(manifest)})
+        return flat.assign_attrs({FORMAT_ATTR: np.int32(FORMAT_VERSION), MANIFEST_ATTR: to_json(manifest)})
 
     def to_netcdf(self, path: str | os.PathLike[str]) -> None:
         """Save the result for `xeof.open_result`. The file appears whole or not at all."""
@@ -77,7 +80,9 @@ def open_result(path: str | os.PathLike[str], chunks: Any = None) -> Any:
 
     The file is read and closed. With `chunks`, as in `xarray.open_dataset`, arrays stay on disk.
     """
-    with xr.open_dataset(path, engine="netcdf4", decode_cf=False) as raw:
+    zarr = is_zarr(Path(path).expanduser())
+    engine: dict[str, Any] = {"engine": "zarr", "consolidated": False} if zarr else {"engine": "netcdf4"}
+    with xr.open_dataset(path, decode_cf=False, **engine) as raw:
         attrs, names = raw.attrs, list(map(str, raw.variables))
     if FORMAT_ATTR not in attrs or MANIFEST_ATTR not in attrs:
         raise ValueError(
@@ -94,10 +99,10 @@ def open_result(path: str | os.PathLike[str], chunks: Any = None) -> Any:
     times = {name: manifest["times"].get(name, "") for name in names}
     state = (xr.load_dataset if chunks is None else xr.open_dataset)(
         path,
-        engine="netcdf4",
         chunks=chunks,
         decode_times={name: _time_coder(kind) for name, kind in times.items()},
         decode_timedelta={name: kind.startswith("timedelta") for name, kind in times.items()},
+        **engine,
     )
     del state.attrs[FORMAT_ATTR], state.attrs[MANIFEST_ATTR]
     holders: list[Any] = [state, *state.variables.values()]
@@ -108,14 +113,51 @@ def open_result(path: str | os.PathLike[str], chunks: Any = None) -> Any:
     return Stored.kinds[manifest["kind"]].restore(state, manifest["settings"])
 
 
+def is_zarr(path: Path) -> bool:
+    """Whether the path is a Zarr store, of either format version."""
+    return path.is_dir() and any((path / mark).is_file() for mark in ("zarr.json", ".zgroup"))
+
+
 @contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
     """Yield a temporary path beside `path`, and move it into place if the block succeeds."""
     target = Path(path).expanduser().resolve()
-    with tempfile.TemporaryDirectory(prefix=".xeof-", dir=target.parent) as folder:
+    check_target(path)
+    with tempfile.TemporaryDirectory(
+        prefix=".xeof-", dir=target.parent, ignore_cleanup_errors=True
+    ) as folder:
         temporary = Path(folder) / target.name
-        yield temporary
+        try:
+            yield temporary
+        except (RuntimeError, OSError):
+            if temporary.is_file():
+                _raise_if_full(temporary, path)
+            raise
+        if temporary.is_file():
+            with temporary.open("rb+") as written:
+                os.fsync(written.fileno())
+        # Only a file can be renamed over a file.
+        if target.exists() and (target.is_dir() or temporary.is_dir()):
+            target.rename(Path(folder) / f"{target.name}.old")
         temporary.replace(target)
+
+
+def check_target(path: str | os.PathLike[str]) -> None:
+    """Raise unless `replacing` could put a file or a Zarr store at `path`."""
+    target = Path(path).expanduser().resolve()
+    if not target.parent.is_dir():
+        raise FileNotFoundError(f"Cannot write {path}: the folder {target.parent} does not exist.")
+    if target.exists() and not (target.is_file() or is_zarr(target)):
+        raise FileExistsError(f"Cannot write {path}: it is a folder or a device. Name a file.")
+
+
+def _raise_if_full(temporary: Path, path: str | os.PathLike[str]) -> None:
+    """HDF5 says only "HDF error". Writing a little more gets the system's own reason."""
+    try:
+        with temporary.open("ab") as stream:
+            stream.write(bytes(2**23))
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from None
 
 
 def writable(dataset: xr.Dataset) -> xr.Dataset:
@@ -144,12 +186,14 @@ def _writable_attrs(attrs: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
     """Attributes that NetCDF would refuse or change move into one attribute of JSON."""
 
     def fits(key: Hashable, value: Any) -> bool:
-        if not (isinstance(key, str) and key.isidentifier()) or key in INTERPRETED_ATTRS:
+        if not (isinstance(key, str) and LEGAL_NAME.fullmatch(key)) or key in INTERPRETED_ATTRS:
             return False
         if isinstance(value, np.ndarray | np.generic):
             return value.dtype.kind in "fiu" and (
                 value.ndim == 0 or (value.ndim == 1 and value.size > 1)
             )
+        if isinstance(value, list):
+            return len(value) > 1 and all(type(item) is str for item in value)
         return type(value) in (str, float) or (type(value) is int and abs(value) < 2**63)
 
     extra = {str(key): value for key, value in attrs.items() if not fits(key, value)}

@@ -1,16 +1,21 @@
 """Tell data from the numbers that stand for no data."""
 
 import math
+import warnings
+from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
 
 PACKING = ("_FillValue", "missing_value", "scale_factor", "add_offset", "_Unsigned")
-DEFAULT_FILLS = {"i2": -32767, "u2": 65535, "i4": -2147483647, "u4": 4294967295}
-DEFAULT_FLOAT_FILL = 9.969209968386869e36
-CUSTOMARY_FILLS = (99, 99.9, 99.99, 999, 999.9, 999.99, 9999, 9999.9, 99999, 999999)
-INTEGER_FILLS = (32767, 32768, 65535)
-HUGE = 1e9
+DEFAULT_FILLS = {
+    **{"i2": -32767, "i4": -2147483647, "i8": -9223372036854775806},
+    **{"u2": 65535, "u4": 4294967295, "f4": 9.969209968386869e36},
+}
+CUSTOMARY_FILLS = (
+    *(99, 99.9, 99.99, 999, 999.9, 999.99, 9999, 9999.9, 9999.99, 99999, 99999.9, 999999),
+    *(8888, 9990, 32766, 32767, 32768, 65535, 9999999),
+)
 
 
 def label(variable: xr.DataArray) -> str:
@@ -27,54 +32,120 @@ def decoded(variable: xr.DataArray) -> xr.DataArray:
             + ("abs(da).eof.pca(3)." if kind == "complex" else "da.astype(float).eof.pca(3).")
         )
     if any(key in variable.attrs for key in PACKING):
-        raw = xr.Dataset({"values": variable.variable})
+        raw = xr.Dataset({"values": variable.variable.copy(deep=False)})
+        # A fill value may be declared on values that were decoded before.
+        before, raw["values"].encoding = variable.encoding, {}
         values = xr.decode_cf(raw, decode_times=False, decode_timedelta=False, decode_coords=False)
         variable = xr.DataArray(values["values"].variable, variable.coords, name=variable.name)
-        variable.encoding = values["values"].encoding
+        variable.encoding = values["values"].encoding | before
     single = variable.dtype.kind == "f" and variable.dtype.itemsize <= 4
     floats = variable.astype(np.float32 if single else np.float64, copy=False)
     floats.encoding = {"dtype": variable.dtype, **variable.encoding}
     return floats
 
 
-def default_fill(variable: xr.DataArray, extremes: tuple[float, float]) -> float | None:
-    """Whichever extreme is NetCDF's mark for values never written, which xarray leaves as data."""
-    encoding = variable.encoding
-    stored = DEFAULT_FILLS.get(np.dtype(encoding["dtype"]).str[1:])
-    scale, offset = float(encoding.get("scale_factor", 1)), float(encoding.get("add_offset", 0))
-    declared = any(encoding.get(key) is not None for key in PACKING[:2])
+def netcdf_default(dtype: Any) -> float | None:
+    """What NetCDF puts where nothing was written. Bytes have no such value."""
+    return DEFAULT_FILLS.get(np.dtype(dtype).str[1:])
+
+
+def implied_fill(variable: xr.DataArray, extremes: tuple[float, float]) -> float | None:
+    """The extreme, if any, that the file implies is no data, though xarray leaves it in.
+
+    That is NetCDF's default fill, or a customary fill value outside the valid range. Raises for a
+    value that only looks like one.
+    """
+    encoding, (scale, offset) = variable.encoding, _packing(variable)
+    default = None if encoding.get("_FillValue") is not None else netcdf_default(encoding["dtype"])
     for value in extremes:
-        if math.isclose(value, DEFAULT_FLOAT_FILL, rel_tol=1e-6):
+        if math.isclose(value, DEFAULT_FILLS["f4"], rel_tol=1e-6):
             return value
-        on_default = stored and not declared and abs((value - offset) / scale - stored) < 0.5
+        on_default = default and math.isclose((value - offset) / scale, default, abs_tol=0.5)
         # Packing to the full range puts the true extreme on this same number.
-        if on_default and _stands_apart(variable, value, 0.01):
+        if on_default and _surroundings(variable, value).gap > 0.02:
             return value
+    for value, limit, side in zip(extremes, valid_range(variable), (-1, 1), strict=True):
+        vouched = np.isfinite(limit) and side * value <= side * limit
+        if vouched or not _looks_like_fill(variable, value):
+            continue
+        if np.isfinite(limit):
+            return value
+        key = "valid_max" if side > 0 else "valid_min"
+        raise ValueError(
+            f"{label(variable)} holds {value:g}, far from its other values, which looks like an "
+            f"undeclared fill value. Declare it, as in da.attrs['missing_value'] = "
+            f"{variable.dtype.type(value)!s}, or if it is real, set da.attrs[{key!r}] to allow it."
+        )
     return None
 
 
-def refuse_undeclared_fill(variable: xr.DataArray, extremes: tuple[float, float]) -> None:
-    """Raise if an extreme is a customary fill value, far from all other values."""
+def valid_range(variable: xr.DataArray) -> tuple[float, float]:
+    """The declared limits in the units of the decoded values. Infinite where there is none."""
     attrs = variable.attrs
-    lowest, highest = attrs.get("valid_range", (attrs.get("valid_min"), attrs.get("valid_max")))
-    for value, limit, side in zip(extremes, (lowest, highest), (-1, 1), strict=True):
-        size = abs(value)
-        customary = np.isclose(size, CUSTOMARY_FILLS + INTEGER_FILLS, rtol=1e-6).any()
-        vouched = limit is not None and side * value <= side * float(limit)
-        if vouched or not (customary or size >= HUGE):
-            continue
-        if _stands_apart(variable, value, 0.25 if customary else 1000):
-            key = "valid_max" if side > 0 else "valid_min"
-            raise ValueError(
-                f"{label(variable)} holds {value:g}, far from its other values, which looks like "
-                f"an undeclared fill value. Declare it, as in da.attrs['missing_value'] = "
-                f"{value:g}, or if it is real, set da.attrs[{key!r}] to allow it."
-            )
+    ends = (attrs.get("valid_min", -np.inf), attrs.get("valid_max", np.inf))
+    ends = attrs.get("valid_range", ends)
+    if np.shape(ends) != (2,) or np.asarray(ends).dtype.kind not in "fiu":
+        return -np.inf, np.inf
+    scale, offset = _packing(variable)
+    # Limits of the packed type are packed too. Many producers give floats for unpacked ones.
+    low, high = (
+        float(end) * scale + offset if isinstance(end, int | np.integer) else float(end)
+        for end in ends
+    )
+    return (low, high) if low <= high else (-np.inf, np.inf)
 
 
-def _stands_apart(variable: xr.DataArray, value: float, ranges: float) -> bool:
-    """Whether all other values lie further from `value` than `ranges` times their own range."""
-    others = variable.variable.where(variable.variable != value)
-    limits = xr.Dataset({"low": others.min(), "high": others.max()}).compute()
-    low, high = float(limits["low"]), float(limits["high"])
-    return max(low - value, value - high) > ranges * (high - low)
+def warn_outside_valid_range(variable: xr.DataArray, extremes: tuple[float, float]) -> None:
+    """Real values sometimes pass the declared limits, so they are kept, and counted."""
+    low, high = valid_range(variable)
+    slack = 1e-6 * max(map(abs, extremes))
+    if low - slack <= extremes[0] and extremes[1] <= high + slack:
+        return
+    values = variable.variable
+    outside = (values < low - slack) | (values > high + slack)
+    counts = xr.Dataset({"outside": outside.sum(), "all": values.count()}).compute()
+    # If most are outside, the limits are left over from other units or from before an anomaly.
+    if 2 * counts["outside"] < counts["all"]:
+        warnings.warn(
+            f"{label(variable)} has {int(counts['outside']):,} values outside its valid range, "
+            f"{low:g} to {high:g}. They are kept. To drop them, use "
+            f"da.where((da >= {low:g}) & (da <= {high:g})).",
+            stacklevel=2,
+        )
+
+
+class _Surroundings(NamedTuple):
+    gap: float
+    """From an extreme to the nearest other value, as a share of the range of all the others."""
+    repeats: int
+    lowest_other: float
+
+
+def _looks_like_fill(variable: xr.DataArray, value: float) -> bool:
+    """The number alone rules out nearly all real extremes, and spares a pass over the data."""
+    scale, offset = _packing(variable)
+    size, stored = abs(value), abs(round((value - offset) / scale, 1))
+    if np.isclose(size, CUSTOMARY_FILLS, rtol=1e-6, atol=0).any() or (
+        scale != 1 and round(stored) in CUSTOMARY_FILLS
+    ):
+        gap, repeats, lowest = _surroundings(variable, value)
+        return gap > (1 if repeats < 3 else 0.25) or (value <= -99 and lowest >= 0)
+    is_round = math.isclose(size, float(f"{size:.3e}"), rel_tol=2e-7)
+    if size >= 1e30 or (size >= 1e6 and is_round) or size in (2**31, 2**31 - 1):
+        return _surroundings(variable, value).gap > 100
+    return False
+
+
+def _surroundings(variable: xr.DataArray, value: float) -> _Surroundings:
+    equal = variable.variable == value
+    others = variable.variable.where(~equal)
+    found = xr.Dataset({"low": others.min(), "high": others.max(), "repeats": equal.sum()})
+    low, high, repeats = map(float, found.compute().data_vars.values())
+    gap = max(low - value, value - high) / (high - low) if high > low else math.inf
+    return _Surroundings(0 if math.isnan(low) else gap, int(repeats), low)
+
+
+def _packing(variable: xr.DataArray) -> tuple[float, float]:
+    keys = (("scale_factor", 1), ("add_offset", 0))
+    scale, offset = (np.asarray(variable.encoding.get(*key), float).item() for key in keys)
+    return scale or 1.0, offset

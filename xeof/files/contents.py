@@ -1,0 +1,106 @@
+"""Which of a file's variables to read, and how to give a time to a file that has no time axis."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+import xarray as xr
+
+from xeof.blocks import Array
+from xeof.files.cutting import Box, cells_in
+from xeof.files.raw import Raw
+from xeof.labelled import cf
+from xeof.labelled.field import Dims
+
+START = "time_coverage_start"
+TIME_ATTRS = {"standard_name": "time", "units": "seconds since 1970-01-01", "calendar": "standard"}
+
+
+@dataclass(frozen=True)
+class Contents:
+    """What is taken from each file that has the same variables as the one this was made of."""
+
+    dim: Hashable
+    """Files are joined along this."""
+    has_axis: bool
+    fields: tuple[Hashable, ...]
+    varying: tuple[Hashable, ...]
+    """The fields, and all else that each file has its own values of."""
+    static: tuple[Hashable, ...]
+    grid: tuple[Hashable, ...]
+    """The static variables that are coordinates, on which all files must agree."""
+    cells: dict[Hashable, Array]
+
+    @classmethod
+    def of(
+        cls, path: Path, raw: Raw, wanted: Sequence[Hashable] | None, dim: Dims, box: Box | None
+    ) -> "Contents":
+        header = raw.header()
+        dims, along = axes(path, header, dim)
+        header = cf.with_geometry(header, dims)
+        fields = cf.data_variables(header, dims)
+        if wanted is None:
+            space = {own for name in fields for own in header[name].dims}
+            names = [n for n, v in header.data_vars.items() if space & set(v.dims) or not v.dims]
+        else:
+            names = [name for name in wanted if name in header]
+        described = cf.companions(header, [*names, *header.coords])
+        own = [n for n in names if n not in described and n not in header.coords]
+        own = [n for n in own if (along in header[n].dims if dims else header[n].dims)]
+        if not own:
+            what = "no field" if wanted is None else f"no field among {list(wanted)}"
+            raise ValueError(f"{path} has {what}. It holds {fields or list(header.data_vars)}.")
+        space = {dim for name in own for dim in header[name].dims}
+        coords = [name for name, coord in header.coords.items() if set(coord.dims) <= space]
+        kept = list(dict.fromkeys([*names, *coords, *cf.companions(header, [*names, *coords])]))
+        varying = [name for name in kept if along in header[name].dims]
+        if not dims:
+            clock = [along, *cf.companions(header, [along])] if along in header.variables else []
+            varying = [*own, *clock]
+        static = [name for name in kept if name not in varying]
+        return cls(
+            dim=along,
+            has_axis=bool(dims),
+            fields=tuple(sorted(own, key=str)),
+            varying=tuple(varying),
+            static=tuple(static),
+            grid=tuple(name for name in static if name in coords and header[name].dims),
+            cells={} if box is None else cells_in(box, header, sorted(space - {*dims}, key=str)),
+        )
+
+    def samples(self, path: Path, raw: Raw) -> dict[Hashable, xr.Variable]:
+        """The variables that vary, each with the dimension that files are joined along."""
+        variables = {name: raw.variables[name] for name in self.varying}
+        if self.dim not in variables and not self.has_axis:
+            variables[self.dim] = xr.Variable((), _start(path, raw), TIME_ATTRS)
+        return variables
+
+
+def axes(path: Path, header: xr.Dataset, dim: Dims) -> tuple[tuple[Hashable, ...], Hashable]:
+    """The file's sample dimensions, of which it may have none, and the one to join along."""
+    stamps = [
+        name
+        for name, variable in header.variables.items()
+        if variable.size == 1 and variable.dtype.kind in "fiu" and cf.is_a("time", header[name])
+    ]
+    found = cf.sample_candidates(header)
+    in_use = any(set(found) & set(header[name].dims) for name in cf.data_variables(header, ()))
+    if not in_use and (stamps or START in header.attrs):
+        along = max(stamps, key=lambda n: (n == "time", cf.is_a("time", header[n])), default="time")
+        if dim in (None, along, (along,)):
+            return (), along
+    try:
+        dims = cf.sample_dims(header, dim)
+    except ValueError as error:
+        raise ValueError(f"{path}: {error}") from None
+    return dims, max(dims, key=lambda own: (own in found, cf.is_a("time", header[own])))
+
+
+def _start(path: Path, raw: Raw) -> float:
+    try:
+        return pd.Timestamp(raw.attrs[START]).timestamp()
+    except (KeyError, ValueError):
+        raise ValueError(
+            f"{path} has no time axis, and its {START} is {raw.attrs.get(START)!r}, not a date."
+        ) from None

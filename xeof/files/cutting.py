@@ -1,0 +1,75 @@
+"""Cut a record to a box and a period, by its coordinates alone."""
+
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from xeof.blocks import Array
+from xeof.labelled import cf
+from xeof.labelled.samples import Samples
+
+Box = tuple[float, float, float, float]
+MARGIN = 4e-5
+"""In degrees: keeps a label on the edge of the box that float32 has rounded outwards."""
+
+
+def cells_in(box: Box, header: xr.Dataset, space: Sequence[Hashable]) -> dict[Hashable, Array]:
+    """The positions to keep along each dimension. A curvilinear grid keeps whole rows."""
+    example = "as in box=(-10, 30, 35, 60) for west, east, south and north"
+    if len(box) != 4 or not box[2] <= box[3]:
+        raise ValueError(f"The box {tuple(box)} must have its south below its north, {example}.")
+    west, _, south, north = box
+    lat, lon = (cf.find(kind, header, space) for kind in ("latitude", "longitude"))
+    if lat is None or lon is None:
+        raise ValueError(f"A box needs a latitude and a longitude, and {list(space)} lack them.")
+    eastward = (lon.variable.astype(np.float64) - west + MARGIN) % 360
+    inside = (eastward <= _width(box)) & (
+        abs(lat.variable - (south + north) / 2) <= (north - south) / 2 + MARGIN
+    )
+    if not inside.any():
+        raise ValueError(
+            f"The box {tuple(box)} holds no cell: the grid runs from {float(lon.min()):g} to "
+            f"{float(lon.max()):g} east and from {float(lat.min()):g} to {float(lat.max()):g} "
+            f"north. Give one that overlaps it, {example}."
+        )
+    kept = {dim: np.flatnonzero(inside.any(set(inside.dims) - {dim})) for dim in inside.dims}
+    if lon.ndim > 1:
+        return {dim: np.arange(own[0], own[-1] + 1) for dim, own in kept.items()}
+    (dim,) = lon.dims
+    if lat.dims != lon.dims and (np.diff(kept[dim]) > 1).any():
+        kept[dim] = kept[dim][np.argsort(eastward.values[kept[dim]])]
+    return kept
+
+
+def without_seam(record: xr.Dataset, box: Box) -> xr.Dataset:
+    """Where the box crosses the ends of a longitude axis, its labels count on from `west`."""
+    for dim, axis in record.indexes.items():
+        monotonic = axis.is_monotonic_increasing or axis.is_monotonic_decreasing
+        if cf.is_a("longitude", record[dim]) and not (monotonic and np.ptp(axis) <= _width(box)):
+            lon = record[dim].variable
+            turns = 360 * ((lon - box[0] + MARGIN) // 360)
+            attrs = {k: v for k, v in lon.attrs.items() if k not in cf.STALE_ATTRS}
+            record = record.assign_coords({dim: (dim, (lon - turns).values, attrs)})
+            if (name := attrs.get("bounds")) in record:
+                edges = record[name].variable
+                record[name] = edges.copy(data=(edges - turns).data)
+    return record
+
+
+def within(period: Any, record: xr.Dataset, dim: Hashable) -> xr.Dataset:
+    """The samples from the start of the period to its end, both included."""
+    samples = Samples.of(record, [dim])
+    try:
+        inside = samples.terms(base_period=period).base
+    except (ValueError, TypeError, KeyError) as error:
+        fault = str(error).replace("base_period", "period")
+        if "period" not in fault:
+            fault = f"period={period!r} must hold dates, as in period=('1991', '2020-06-30')."
+        raise ValueError(fault) from None
+    return record.isel({dim: np.sort(samples.order[inside])})
+
+
+def _width(box: Box) -> float:
+    return (360 if box[1] - box[0] >= 360 else (box[1] - box[0]) % 360) + 2 * MARGIN

@@ -1,0 +1,84 @@
+"""Find files, and open one without reading or decoding its values."""
+
+import glob
+import os
+from collections.abc import Hashable, Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import xarray as xr
+
+from xeof.labelled.storage import is_zarr
+
+PathLike = str | os.PathLike[str]
+SUFFIXES = (".nc", ".nc3", ".nc4", ".cdf", ".netcdf", ".zarr")
+
+
+class Raw(NamedTuple):
+    """What a file holds. Building a Dataset of it would take longer than reading a small file."""
+
+    variables: dict[Hashable, xr.Variable]
+    attrs: dict[Hashable, Any]
+
+    def header(self) -> xr.Dataset:
+        """With its coordinates told from its data. Times stay numbers, and values stay on disk."""
+        dataset = xr.Dataset(self.variables, attrs=self.attrs)
+        return xr.decode_cf(dataset, decode_times=False, decode_timedelta=False)
+
+
+def find_files(paths: PathLike | Iterable[PathLike]) -> list[Path]:
+    """The files that paths, glob patterns and folders stand for. A Zarr store counts as a file."""
+    files = []
+    for given in [paths] if isinstance(paths, str | os.PathLike) else paths:
+        path = Path(given).expanduser()
+        if path.is_dir() and not is_zarr(path):
+            found = [p for p in path.glob("[!.]*") if p.suffix.lower() in SUFFIXES]
+            fault = f"The folder {given} holds no NetCDF file."
+        elif path.exists():
+            found, fault = [path], ""
+        else:
+            found = list(map(Path, glob.glob(str(path), recursive=True)))  # noqa: PTH207
+            pattern = glob.escape(str(path)) != str(path)
+            fault = f"No file matches {given}." if pattern else f"{given} does not exist."
+        if not found:
+            raise FileNotFoundError(fault)
+        files += sorted(found)
+    if not files:
+        raise FileNotFoundError("No file was given. Name some, as in open_files('sst_*.nc').")
+    return files
+
+
+@contextmanager
+def opened(path: Path) -> Iterator[Raw]:
+    """Yield a file's contents. Variables that are read after the block open the file again."""
+    try:
+        if is_zarr(path):
+            stored = xr.open_zarr(path.absolute(), chunks=None, decode_cf=False, consolidated=False)
+            yield Raw(dict(stored.variables), stored.attrs)
+            return
+        with xr.backends.NetCDF4DataStore.open(str(path.absolute())) as store:
+            variables, attrs = store.load()
+            if store.format.startswith("NETCDF3"):
+                _refuse_truncated(path, store.format, variables.values())
+            yield Raw(dict(variables), dict(attrs))
+    except (OSError, RuntimeError) as error:
+        if isinstance(error, OSError) and (error.errno or 0) > 0:
+            raise
+        reason = str(getattr(error, "strerror", None) or error)
+        fault = "is not NetCDF or Zarr" if "Unknown file" in reason else "is truncated or damaged"
+        raise OSError(f"{path} {fault} ({reason}).") from None
+
+
+def _refuse_truncated(path: Path, kind: str, variables: Iterable[xr.Variable]) -> None:
+    """The NetCDF library reads zeros beyond the end of a classic file. SciPy's reader does not."""
+    from scipy.io import netcdf_file
+
+    try:
+        if path.stat().st_size < sum(variable.nbytes for variable in variables):
+            raise ValueError
+        if kind != "NETCDF3_64BIT_DATA":
+            with path.open("rb") as stream:
+                netcdf_file(stream, mmap=True).close()
+    except (ValueError, TypeError, IndexError):
+        raise OSError("it is shorter than its header says") from None
