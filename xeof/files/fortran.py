@@ -41,9 +41,11 @@ def read_gher(path: PathLike) -> xr.DataArray:
         start, length = HEADER_AT + HEADER_BYTES + 12, int(per_record) * int(width) + 8
         dtype = np.dtype(f"{order}f{width}")
         records = np.ndarray((full, per_record), dtype, content, start, (length, width))
-        last = np.frombuffer(content, dtype, rest, start + full * length) if rest else []
+        last = np.frombuffer(content, dtype, rest, start + full * length if rest else 0)
     except (ValueError, TypeError):
-        raise ValueError(f"{path} is truncated, or has a GHER header that makes no sense.") from None
+        raise ValueError(
+            f"{path} is truncated, or has a GHER header that makes no sense."
+        ) from None
     values = np.concatenate([records.ravel(), last], dtype=f"f{width}").reshape(nt, ny, nx)
     values[values.astype(np.float32) == excluded] = np.nan
     return xr.DataArray(values, dims=("time", "y", "x"))
@@ -104,7 +106,8 @@ def read_clouds(
     cells, images = (table if len(table) == 2 else table.T).astype(np.intp) - 1
     variables, samples = variables_of(like, dim)
     names = [variable.name for variable in variables]
-    n_images, start, held = math.prod(like.sizes[own] for own in samples), 0, {}
+    n_images, start = math.prod(like.sizes[own] for own in samples), 0
+    held: dict[Hashable, xr.DataArray] = {}
     if images.min() < 0 or images.max() >= n_images:
         raise ValueError(
             f"{path} lists images {images.min() + 1} to {images.max() + 1}, but the field has "
@@ -117,11 +120,11 @@ def read_clouds(
         sea = xr.Variable((), True) if own_mask is None else boolean(own_mask, variable, "mask")
         sea = sea.any([own for own in samples if own in sea.dims]).set_dims(space)
         places = np.flatnonzero(sea.values)
-        own = (cells >= start) & (cells < start + len(places))
+        mine = (cells >= start) & (cells < start + len(places))
         flags = np.zeros((n_images, sea.size), dtype=bool)
-        flags[images[own], places[cells[own] - start]] = True
-        shape = (*(like.sizes[own] for own in samples), *space.values())
-        ordered = xr.Variable((*samples, *space), flags.reshape(shape)).transpose(*variable.dims)
+        flags[images[mine], places[cells[mine] - start]] = True
+        sizes = {own: like.sizes[own] for own in samples} | space
+        ordered = xr.Variable(list(sizes), flags.reshape(*sizes.values())).transpose(*variable.dims)
         held[variable.name] = xr.DataArray(ordered, variable.coords, name="held_out")
         start += len(places)
     if cells.min() < 0 or cells.max() >= start:

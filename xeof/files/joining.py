@@ -203,7 +203,7 @@ def _side_by_side(several: Sequence[Series]) -> xr.Dataset:
     first, *others = (series.joined() for series in several)
     if not others:
         return first
-    labels = first.drop_dims(several[0].contents.dim).coords
+    labels = first.drop_dims([several[0].contents.dim]).coords
     records = [first, *(other.assign_coords(labels) for other in others)]
     return xr.merge(records, compat="override", join="outer", combine_attrs="drop_conflicts")
 

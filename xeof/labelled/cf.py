@@ -59,7 +59,9 @@ def marked_as(kind: str, variable: xr.DataArray) -> bool:
     )
 
 
-def find(kind: str, data: xr.DataArray | xr.Dataset, dims: Sequence[Hashable]) -> xr.DataArray | None:
+def find(
+    kind: str, data: xr.DataArray | xr.Dataset, dims: Sequence[Hashable]
+) -> xr.DataArray | None:
     """The coordinate of that kind which varies along `dims` and no others, if there is one."""
     found = [
         coord

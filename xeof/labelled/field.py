@@ -11,7 +11,13 @@ from xeof.blocks import Array, Blocks, Partial
 from xeof.labelled import cf, grid
 from xeof.labelled.layout import Layout, Part
 from xeof.labelled.samples import Samples
-from xeof.labelled.values import decoded, implied_fill, label, warn_outside_valid_range
+from xeof.labelled.values import (
+    decoded,
+    default_fill,
+    label,
+    refuse_undeclared_fill,
+    warn_outside_valid_range,
+)
 from xeof.labelled.weights import cell_areas, normalized
 
 Dims = Hashable | Sequence[Hashable] | None
@@ -211,10 +217,11 @@ def _read(
             f"{label(variable)} holds infinite values. Make them gaps, as in "
             "da.where(np.isfinite(da)).eof.dineof()."
         )
-    fill = implied_fill(masked, extremes)
+    fill = default_fill(masked, extremes)
     if fill is not None:
         cleaned = variable.variable.where(variable.variable != fill)
         return _read(variable.copy(data=cleaned.data), mask, samples, log)
+    refuse_undeclared_fill(masked, extremes)
     warn_outside_valid_range(masked, extremes)
     if log and extremes[0] <= 0:
         raise ValueError(

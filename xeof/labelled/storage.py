@@ -67,7 +67,9 @@ class Stored(Described):
                 if cf.holds_dates(variable) or variable.dtype.kind == "m"
             },
         }
-        return flat.assign_attrs({FORMAT_ATTR: np.int32(FORMAT_VERSION), MANIFEST_ATTR: to_json(manifest)})
+        return flat.assign_attrs(
+            {FORMAT_ATTR: np.int32(FORMAT_VERSION), MANIFEST_ATTR: to_json(manifest)}
+        )
 
     def to_netcdf(self, path: str | os.PathLike[str]) -> None:
         """Save the result for `xeof.open_result`. The file appears whole or not at all."""
@@ -81,7 +83,9 @@ def open_result(path: str | os.PathLike[str], chunks: Any = None) -> Any:
     The file is read and closed. With `chunks`, as in `xarray.open_dataset`, arrays stay on disk.
     """
     zarr = is_zarr(Path(path).expanduser())
-    engine: dict[str, Any] = {"engine": "zarr", "consolidated": False} if zarr else {"engine": "netcdf4"}
+    engine: dict[str, Any] = (
+        {"engine": "zarr", "consolidated": False} if zarr else {"engine": "netcdf4"}
+    )
     with xr.open_dataset(path, decode_cf=False, **engine) as raw:
         attrs, names = raw.attrs, list(map(str, raw.variables))
     if FORMAT_ATTR not in attrs or MANIFEST_ATTR not in attrs:

@@ -49,34 +49,36 @@ def netcdf_default(dtype: Any) -> float | None:
     return DEFAULT_FILLS.get(np.dtype(dtype).str[1:])
 
 
-def implied_fill(variable: xr.DataArray, extremes: tuple[float, float]) -> float | None:
-    """The extreme, if any, that the file implies is no data, though xarray leaves it in.
+def default_fill(variable: xr.DataArray, extremes: tuple[float, float]) -> float | None:
+    """Whichever extreme the file implies is no data, though xarray leaves it in.
 
-    That is NetCDF's default fill, or a customary fill value outside the valid range. Raises for a
-    value that only looks like one.
+    That is NetCDF's mark for values never written, or a customary one outside the valid range.
     """
     encoding, (scale, offset) = variable.encoding, _packing(variable)
     default = None if encoding.get("_FillValue") is not None else netcdf_default(encoding["dtype"])
-    for value in extremes:
+    for value, limit, side in zip(extremes, valid_range(variable), (-1, 1), strict=True):
         if math.isclose(value, DEFAULT_FILLS["f4"], rel_tol=1e-6):
             return value
         on_default = default and math.isclose((value - offset) / scale, default, abs_tol=0.5)
         # Packing to the full range puts the true extreme on this same number.
         if on_default and _surroundings(variable, value).gap > 0.02:
             return value
-    for value, limit, side in zip(extremes, valid_range(variable), (-1, 1), strict=True):
-        vouched = np.isfinite(limit) and side * value <= side * limit
-        if vouched or not _looks_like_fill(variable, value):
-            continue
-        if np.isfinite(limit):
+        if side * value > side * limit and _looks_like_fill(variable, value):
             return value
-        key = "valid_max" if side > 0 else "valid_min"
-        raise ValueError(
-            f"{label(variable)} holds {value:g}, far from its other values, which looks like an "
-            f"undeclared fill value. Declare it, as in da.attrs['missing_value'] = "
-            f"{variable.dtype.type(value)!s}, or if it is real, set da.attrs[{key!r}] to allow it."
-        )
     return None
+
+
+def refuse_undeclared_fill(variable: xr.DataArray, extremes: tuple[float, float]) -> None:
+    """Raise if an extreme is a customary fill value, far from all others, under no limit."""
+    keys = ("valid_min", "valid_max")
+    for value, limit, key in zip(extremes, valid_range(variable), keys, strict=True):
+        if np.isinf(limit) and _looks_like_fill(variable, value):
+            raise ValueError(
+                f"{label(variable)} holds {value:g}, far from its other values, which looks like "
+                f"an undeclared fill value. Declare it, as in da.attrs['missing_value'] = "
+                f"{variable.dtype.type(value)!s}, or if it is real, set da.attrs[{key!r}] "
+                "to allow it."
+            )
 
 
 def valid_range(variable: xr.DataArray) -> tuple[float, float]:

@@ -1,0 +1,94 @@
+"""The commands."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import click
+
+import xeof
+from xeof.cli import options as shared
+from xeof.cli.job import Job, refuse
+from xeof.cli.messages import Program
+from xeof.cli.metadata import filled_dataset
+from xeof.cli.reading import holdout_keywords, keywords
+from xeof.labelled.analysis import Removal
+from xeof.labelled.field import load_field
+from xeof.labelled.filling import Request, fill_gaps
+from xeof.labelled.result import Result
+from xeof.methods.common import progress_bar
+from xeof.methods.lseof import lseof
+from xeof.methods.pca import pca_of
+from xeof.methods.rseof import rseof
+
+FILLING_OPTIONS = ("clouds", "seed", "bounds", "tol", "max_iter")
+
+
+@click.group(cls=Program, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="xeof", prog_name="xeof")
+def main() -> None:
+    """EOF analysis and gap filling of NetCDF files and Zarr stores.
+
+    IN is one or more files, a quoted pattern such as 'sst_*.nc', or a folder. OUT is NetCDF, or
+    Zarr if its name ends in .zarr.
+    """
+
+
+@main.command()
+@shared.paths()
+@shared.modes("The most modes that the fill may use. By default, chosen on held-out values.")
+@shared.reading
+@shared.analysis
+@shared.filling
+@shared.running
+def fill(paths: Sequence[str], **options: Any) -> None:
+    """Fill the gaps in IN, and write the field to OUT."""
+    job = Job(paths, options)
+    source = job.source
+    given = keywords(source, options) | holdout_keywords(source, options)
+    result = xeof.dineof(source.data, options["n"], **given, progress=job.progress)
+    job.say(repr(result))
+    job.write(filled_dataset(source, result.filled, None, result.was_filled))
+    job.plot(result.plot)
+
+
+@main.command()
+@shared.paths()
+@shared.modes("The number of modes. By default 10, or for dineof as many as help the fill.")
+@click.option(
+    "--method",
+    type=click.Choice(["pca", "dineof", "classic", "lseof", "rseof"]),
+    help="By default pca for a complete field, and dineof for one with gaps.",
+)
+@shared.reading
+@shared.analysis
+@shared.filling
+@shared.running
+def eofs(paths: Sequence[str], method: str | None, **options: Any) -> None:
+    """Write the EOFs of IN to OUT.
+
+    OUT opens with xeof.open_result, and serves as the --model of other commands.
+    """
+    if method in ("pca", "lseof", "rseof"):
+        refuse(options, FILLING_OPTIONS, f"on {method}")
+    job = Job(paths, options)
+    result = _fit(job, method)
+    job.say(repr(result))
+    job.write(result.to_dataset())
+    job.plot(result.plot)
+
+
+def _fit(job: Job, method: str | None) -> Result:
+    data, n, given = job.source.data, job.options["n"], keywords(job.source, job.options)
+    held = holdout_keywords(job.source, job.options)
+    if method in ("dineof", "classic"):
+        return xeof.dineof(
+            data, n, classic=method == "classic", **given, **held, progress=job.progress
+        )
+    if method in ("lseof", "rseof"):
+        return (lseof if method == "lseof" else rseof)(data, n, **given, progress=job.progress)
+    # The field is loaded before the method is chosen, so that it is read only once.
+    field = load_field(data, *(given.pop(key) for key in ("dim", "weights", "mask", "transform")))
+    if method == "pca" or field.is_complete:
+        return pca_of(field, n, Removal(**given))
+    with progress_bar(job.progress, "dineof") as bar:
+        return fill_gaps(field, Removal(**given), Request(n, **held, tick=bar.update))

@@ -1,0 +1,125 @@
+"""The options that several commands share."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+Decorator = Callable[[Any], Any]
+PATH = click.Path(path_type=Path)
+
+
+def _together(*decorators: Decorator) -> Decorator:
+    def decorate(command: Any) -> Any:
+        for decorator in reversed(decorators):
+            command = decorator(command)
+        return command
+
+    return decorate
+
+
+def _option(*names: str, help: str, **settings: Any) -> Decorator:
+    return click.option(*names, help=help, **settings)
+
+
+reading = _together(
+    _option(
+        "--var",
+        multiple=True,
+        metavar="NAME",
+        help="The variable. Repeat it to analyse several at once. Needed only if several fit.",
+    ),
+    _option(
+        "--dim",
+        multiple=True,
+        metavar="NAME",
+        help="The sample dimension, if it does not look like time. Repeat it to pool several.",
+    ),
+    _option(
+        "--box",
+        type=float,
+        nargs=4,
+        metavar="WEST EAST SOUTH NORTH",
+        help="Read only this region, in degrees.",
+    ),
+    _option(
+        "--period",
+        nargs=2,
+        metavar="START END",
+        help="Read only these dates, such as 2003 2010-06. Both ends are included.",
+    ),
+    _option(
+        "--mask",
+        multiple=True,
+        metavar="NAME|FILE[#NAME]",
+        help="1 where the field is analysed: a variable of IN, or a NetCDF or GHER file. One for "
+        "all variables, or one for each.",
+    ),
+    _option(
+        "--missing-value",
+        type=float,
+        multiple=True,
+        metavar="VALUE",
+        help="A fill value that the files do not declare.",
+    ),
+    _option(
+        "--valid-range",
+        type=float,
+        nargs=2,
+        metavar="LOW HIGH",
+        help="Treat values outside this range as gaps.",
+    ),
+)
+
+analysis = _together(
+    _option("--log", is_flag=True, help="Analyse the natural log, as for chlorophyll."),
+    _option("--log-var", multiple=True, metavar="NAME", help="The same, for one of several --var."),
+    _option(
+        "--anomaly",
+        type=click.Choice(["month", "dayofyear"]),
+        help="Remove this climatology before the fit.",
+    ),
+    _option("--base-period", nargs=2, metavar="START END", help="The dates of the climatology."),
+    _option("--detrend", is_flag=True, help="Remove each cell's linear trend before the fit."),
+    _option("--standardize", is_flag=True, help="Divide each cell by its standard deviation."),
+    _option("--no-weights", is_flag=True, help="Do not weight cells by their area."),
+)
+
+holdout = _together(
+    _option(
+        "--clouds",
+        metavar="FILE[#NAME]",
+        help="Validate on the points in this cloud-index file of Fortran DINEOF.",
+    ),
+    _option("--seed", type=click.IntRange(min=0), help="Seeds the holdout. By default 0."),
+)
+
+filling = _together(
+    holdout,
+    _option(
+        "--bounds",
+        type=float,
+        nargs=2,
+        metavar="LOW HIGH",
+        help="Physical limits for filled values, such as 0 inf.",
+    ),
+    _option("--tol", type=float, help="Stop at this change, in standard deviations."),
+    _option("--max-iter", type=int, help="Warn, and stop, after this many iterations."),
+)
+
+running = _together(
+    _option("--plot", type=PATH, metavar="FILE", help="Save a figure, such as a .png or .pdf."),
+    _option("--overwrite", is_flag=True, help="Replace outputs that exist. Never an input."),
+    _option("--scheduler", metavar="ADDRESS", help="Compute on this dask cluster."),
+    _option("-q", "--quiet", is_flag=True, help="Print only warnings and errors."),
+    _option("--traceback", is_flag=True, expose_value=False, help="Show where an error arose."),
+)
+
+
+def paths(metavar: str = "IN... OUT") -> Decorator:
+    return click.argument("paths", nargs=-1, required=True, metavar=metavar)
+
+
+def modes(help: str) -> Decorator:
+    return _option("-n", "--modes", "n", type=click.IntRange(min=1), metavar="N", help=help)
