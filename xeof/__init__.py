@@ -2,13 +2,16 @@
 
 from importlib.metadata import version
 
-from xeof import accessor, datasets
+from xeof import accessor, datasets, plots
 from xeof.core.convergence import ConvergenceWarning
 from xeof.labelled.filled import FilledResult
 from xeof.labelled.result import Result
 from xeof.labelled.storage import open_result
+from xeof.methods.compare import compare
 from xeof.methods.dineof import dineof
+from xeof.methods.lseof import lseof
 from xeof.methods.pca import pca
+from xeof.methods.rseof import rseof
 
 __version__ = version("xeof")
 __all__ = [
@@ -16,8 +19,12 @@ __all__ = [
     "FilledResult",
     "Result",
     "accessor",
+    "compare",
     "datasets",
     "dineof",
+    "lseof",
     "open_result",
     "pca",
+    "plots",
+    "rseof",
 ]

@@ -6,8 +6,11 @@ from typing import Any
 
 import xarray as xr
 
+from xeof.methods.compare import compare
 from xeof.methods.dineof import dineof
+from xeof.methods.lseof import lseof
 from xeof.methods.pca import pca
+from xeof.methods.rseof import rseof
 
 
 def _delegate(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -26,5 +29,8 @@ class EOFAccessor:
     def __init__(self, data: xr.DataArray | xr.Dataset) -> None:
         self._data = data
 
+    compare = _delegate(compare)
     dineof = _delegate(dineof)
+    lseof = _delegate(lseof)
     pca = _delegate(pca)
+    rseof = _delegate(rseof)

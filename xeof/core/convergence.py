@@ -1,6 +1,8 @@
 """The warning that iterative solvers give."""
 
+import inspect
 import warnings
+from itertools import takewhile
 
 
 class ConvergenceWarning(UserWarning):
@@ -10,4 +12,6 @@ class ConvergenceWarning(UserWarning):
 def warn_unconverged(what: str, change: float, tol: float, advice: str) -> None:
     """Say how far from its tolerance a solver stopped."""
     message = f"{what} did not converge: it reached {change:.2g}, and the tolerance is {tol:.2g}."
-    warnings.warn(f"{message} {advice}", ConvergenceWarning, stacklevel=2)
+    modules = (frame.frame.f_globals.get("__name__", "") for frame in inspect.stack(0))
+    own_frames = len(list(takewhile(lambda name: name.startswith("xeof."), modules)))
+    warnings.warn(f"{message} {advice}", ConvergenceWarning, stacklevel=own_frames + 1)

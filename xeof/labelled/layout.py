@@ -54,7 +54,8 @@ class Part:
     def gather(self, maps: xr.DataArray | xr.Variable) -> Array:
         """An array along the space dimensions as (valid cell, ...)."""
         values = maps.transpose(*self.space, ...).values
-        return values.reshape(-1, *values.shape[len(self.space) :])[self.valid]
+        size = math.prod(self.space.values())
+        return values.reshape(size, *values.shape[len(self.space) :])[self.valid]
 
     def field(
         self,
