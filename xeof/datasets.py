@@ -24,7 +24,7 @@ def beckers_rixen(noise: float = 0.1, gaps: float = 0.5, seed: int = 0) -> xr.Da
         truth += np.tanh(steepness * x) * np.cos(frequency * t)
     rng = np.random.default_rng(seed)
     noisy = truth * (1 + noise * rng.uniform(-1, 1, truth.shape))
-    hidden = rng.permutation(truth.size).reshape(truth.shape) < round(gaps * truth.size)
+    hidden = rng.permutation(truth.size).reshape(truth.shape) < _count(gaps, truth.size, "gaps")
     fields = {"truth": truth, "noisy": noisy, "observed": np.where(hidden, np.nan, noisy)}
     return xr.Dataset(
         {name: (("time", "x"), values) for name, values in fields.items()},
@@ -52,6 +52,14 @@ def clouds(
     for share, widths in ((1.0, np.array(like.shape) / 12), (0.5, 2)):
         noise = rng.standard_normal(like.shape, dtype=np.float32)
         noise = gaussian_filter(noise, widths * in_space, mode="wrap")
-        depth = depth + share * noise / noise.std()
+        depth = depth + share * noise / (noise.std() or 1)
+    count = _count(cover, like.size, "cover")
+    limit = np.partition(depth.ravel(), count)[count] if count < like.size else np.inf
     attrs = {"long_name": "generated clouds"}
-    return xr.DataArray(depth < np.quantile(depth, cover), like.coords, like.dims, "cloud", attrs)
+    return xr.DataArray(depth < limit, like.coords, like.dims, "cloud", attrs)
+
+
+def _count(share: float, size: int, keyword: str) -> int:
+    if not 0 <= share <= 1:
+        raise ValueError(f"{keyword}={share!r} must be a share from 0 to 1, as in {keyword}=0.4.")
+    return round(share * size)

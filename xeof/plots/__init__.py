@@ -1,5 +1,6 @@
 """Figures of results. Each function draws on the `ax` it is given, or on a new figure."""
 
+from xeof.plots.comparison import comparison, reconstructions
 from xeof.plots.filling import snapshot, validation
 from xeof.plots.maps import draw_map
 from xeof.plots.modes import patterns, pcs, scree
@@ -7,10 +8,12 @@ from xeof.plots.overview import summary
 from xeof.plots.text import plain_text
 
 __all__ = [
+    "comparison",
     "draw_map",
     "patterns",
     "pcs",
     "plain_text",
+    "reconstructions",
     "scree",
     "snapshot",
     "summary",

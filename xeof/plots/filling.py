@@ -8,16 +8,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import xarray as xr
 
-from xeof.labelled import cf
 from xeof.labelled.filled import FilledResult
 from xeof.labelled.layout import Part
 from xeof.labelled.result import Result
 from xeof.plots.axes import one_axes, panels
 from xeof.plots.geometry import Geometry
-from xeof.plots.maps import draw_map
+from xeof.plots.maps import colour_range, draw_map
 from xeof.plots.modes import map_shape, parts_of
-from xeof.plots.text import label_at, plain_text, units_of
-from xeof.plots.timeline import date_text
+from xeof.plots.selection import place_text, positions
+from xeof.plots.text import plain_text, units_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -60,7 +59,7 @@ def validation(result: FilledResult, *, var: Hashable = None, ax: Axes | None = 
     units = _error_units(part, errors)
     name = f" of {plain_text(part.name)}" if part.suffix else ""
     ax.set_xlabel("shrinkage" if shrunk else "modes")
-    ax.set_ylabel(f"holdout RMSE{name}" + (f" ({units})" if units else ""))
+    ax.set_ylabel(f"holdout RMSE{name}" + (f"\n({units})" if units else ""))
     ax.legend(frameon=False, fontsize="small")
     return ax
 
@@ -95,9 +94,9 @@ def snapshot(
     Examples
     --------
     >>> import xeof
-    >>> result = xeof.datasets.beckers_rixen()["observed"].eof.dineof(4)
+    >>> result = xeof.datasets.beckers_rixen()["observed"].rename("sst").eof.dineof(4)
     >>> [ax.get_title().split(",")[0] for ax in snapshot(result)][:2]
-    ['observed', 'filled']
+    ['observed', 'filled sst']
     """
     from matplotlib.colors import LogNorm, Normalize
 
@@ -105,55 +104,34 @@ def snapshot(
     part, dims = parts_of(result, var)[0], result.layout.samples.dims
     members = {"filled": result.filled, "was_filled": result.was_filled}
     record = xr.Dataset({k: v[part.name] if part.suffix else v for k, v in members.items()})
-    wanted = dict(sel or {}) | ({} if time is None else {dims[-1]: time})
-    image, place = _one_image(record, dims, wanted, typical=time is None)
+    flags = record["was_filled"]
+    at = positions(flags, dict(sel or {}) | ({} if time is None else {dims[-1]: time}))
+    free = [dim for dim in dims if dim not in at]
+    at = dict.fromkeys(dims, 0) | (_typical(flags.isel(at), free) if free else {}) | at
+    image = record.isel(at).compute()
+    layer = Geometry.of(image["filled"]).layer(image["filled"])
+    image, place = image.isel(layer), place_text(flags, at | layer)
     filled = image["filled"]
 
     axes = panels(ax, 2, map_shape(result, part), projection=projection)
-    known = filled.values[np.isfinite(filled.values)]
-    low, high = np.quantile(known, [0.005, 0.995]) if known.size else (1, 2)
+    low, high = colour_range(filled.values)
     if "norm" not in style:
         scale = LogNorm if part.log else Normalize
         style["norm"] = scale(style.pop("vmin", low), style.pop("vmax", high))
     observed = filled.where(~image["was_filled"]).assign_attrs(filled.attrs)
-    draw_map(observed, axes[0], title=f"observed, {place}", land=filled.isnull(), **style)
-    draw_map(filled, axes[1], title="filled", **style)
+    draw_map(
+        observed, axes[0], title=f"observed, {place}".rstrip(", "), land=filled.isnull(), **style
+    )
+    draw_map(filled, axes[1], title=f"filled {plain_text(part.name or '')}".strip(), **style)
     return axes
 
 
-def _one_image(
-    record: xr.Dataset, dims: tuple[Hashable, ...], wanted: dict[Hashable, Any], typical: bool
-) -> tuple[xr.Dataset, str]:
-    """One layer of one sample, in memory, and words that say which."""
-    whole = record
-    for dim, label in wanted.items():
-        try:
-            record = record.sel({dim: label})
-        except (KeyError, ValueError, TypeError) as error:
-            example = f", as in {str(whole[dim].values[0])!r}" if dim in whole.dims else ""
-            raise ValueError(
-                f"The result has no {dim} of {label!r}. Give one of its labels{example}."
-            ) from error
-    record = record.expand_dims([dim for dim in wanted if dim not in record.dims])
-    flags = record["was_filled"]
-    at = dict.fromkeys(dims, 0)
-    if typical:
-        gaps = flags.sum([dim for dim in flags.dims if dim not in dims]).compute()
-        counts = gaps.values.ravel()
-        ranked = np.argsort(counts, kind="stable")[min((counts == 0).sum(), len(counts) - 1) :]
-        at = dict(
-            zip(gaps.dims, np.unravel_index(ranked[len(ranked) // 2], gaps.shape), strict=True)
-        )
-    image = record.isel(at).compute()
-    layer = Geometry.of(image["filled"]).layer(image["filled"])
-    words = [
-        date_text(record[dim].values[position], whole[dim].values)
-        if cf.holds_dates(record[dim])
-        else label_at(record["filled"], dim, position)
-        for dim, position in (at | layer).items()
-        if whole.sizes[dim] > 1
-    ]
-    return image.isel(layer), ", ".join(words)
+def _typical(flags: xr.DataArray, dims: list[Hashable]) -> dict[Hashable, int]:
+    """The position of the image with the median number of gaps, among those that have any."""
+    gaps = flags.sum([dim for dim in flags.dims if dim not in dims]).transpose(*dims).values
+    ranked = np.argsort(gaps, axis=None, kind="stable")
+    middle = ranked[(np.count_nonzero(gaps == 0) + gaps.size - 1) // 2]
+    return dict(zip(dims, map(int, np.unravel_index(middle, gaps.shape)), strict=True))
 
 
 def _error_units(part: Part, errors: xr.DataArray) -> str:

@@ -12,12 +12,15 @@ from xeof.blocks import Array
 from xeof.labelled import cf
 from xeof.plots.axes import panels
 from xeof.plots.geometry import Geometry, corners, is_vertical, points_down, without_jump
-from xeof.plots.text import label_at, name_of, plain_text, units_of, with_units
+from xeof.plots.selection import place_text
+from xeof.plots.text import name_of, plain_text, units_of, with_units
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 LAND = "0.72"
+OFF_SCALE = 0.002
+"""The share of cells that may lie beyond each end of a colour scale."""
 MOST_NAMES = 40
 MOST_OUTLINED = 500
 
@@ -65,8 +68,7 @@ def draw_map(
     geometry = Geometry.of(da)
     layer = geometry.layer(da)
     (ax,) = panels(ax, 1, geometry.shape, projection=projection)
-    where = [label_at(da, dim, at) for dim, at in layer.items() if da.sizes[dim] > 1]
-    ax.set_title(", ".join(filter(None, [name_of(da) if title is None else title, *where])))
+    ax.set_title(f"{name_of(da) if title is None else title}\n{place_text(da, layer)}".strip())
     label = units_of(da) if label is None else label
     grey = da.isnull() if land is None else da.isnull() & land
     da, grey = (array.isel(layer).transpose(*geometry.dims) for array in (da, grey))
@@ -78,9 +80,9 @@ def draw_map(
 
     values = da.values.astype(np.float64)
     paint = _painter(da, geometry, ax)
-    paint(np.where(grey, 0, np.nan), cmap=ListedColormap([LAND]), vmin=0, vmax=1)
+    paint(np.where(da.isnull(), grey, np.nan), cmap=ListedColormap(["w", LAND]), vmin=0, vmax=1)
     if symmetric and "norm" not in style:
-        limit = style.get("vmax", np.abs(values[np.isfinite(values)]).max(initial=0) or 1)
+        limit = style.get("vmax", colour_range(np.abs(values))[1] or 1)
         style = {"cmap": "RdBu_r", "vmin": -limit, "vmax": limit} | style
     colours = paint(values, **style)
     if colorbar:
@@ -90,6 +92,15 @@ def draw_map(
         bar = ax.inset_axes((1.025, 0, 0.03, 1))
         ax.figure.colorbar(colours, cax=bar, label=label, extend=extend)
     return ax
+
+
+def colour_range(values: Array) -> tuple[float, float]:
+    """Limits that a few wild cells of a large map cannot stretch. A small map fits in whole."""
+    known = values[np.isfinite(values)]
+    if not known.size:
+        return 1, 1
+    low = np.quantile(known, OFF_SCALE, method="lower")
+    return float(low), float(np.quantile(known, 1 - OFF_SCALE, method="higher"))
 
 
 def _painter(da: xr.DataArray, geometry: Geometry, ax: Axes) -> Any:
@@ -107,7 +118,7 @@ def _painter(da: xr.DataArray, geometry: Geometry, ax: Axes) -> Any:
 
             placing["transform"] = PlateCarree()
         else:
-            _label_degrees(ax, geometry.shape)
+            _label_degrees(ax, x, y, geometry.shape)
     east, north = (coord.set_dims(dict(da.sizes)).values for coord in (x, y))
 
     if x.ndim == y.ndim == 1 and da.ndim == 2:
@@ -187,7 +198,7 @@ def _label_axis(coord: xr.DataArray, axis: Any) -> Array:
     return places
 
 
-def _label_degrees(ax: Axes, shape: float) -> None:
+def _label_degrees(ax: Axes, x: xr.Variable, y: xr.Variable, shape: float) -> None:
     from matplotlib.ticker import MaxNLocator
 
     def degrees(sides: str, value: float, _: int) -> str:
@@ -195,6 +206,9 @@ def _label_degrees(ax: Axes, shape: float) -> None:
         return f"{abs(value):g}°" + ("" if value in (0, -180) else sides[int(value < 0)])
 
     ax.set_box_aspect(shape)
-    for axis, sides, ticks in ((ax.xaxis, "EW", 4 if shape > 0.35 else 8), (ax.yaxis, "NS", 4)):
-        axis.set_major_locator(MaxNLocator(ticks, steps=[1, 2, 3, 5, 6, 10]))
+    across = 8 if shape < 0.35 else 5 if shape < 0.9 else 3
+    for axis, sides, ticks, coord in ((ax.xaxis, "EW", across, x), (ax.yaxis, "NS", 4, y)):
+        wide = coord.max() - coord.min() > 60
+        steps = [1, 3, 6, 9, 10] if wide else [1, 2, 5, 10]
+        axis.set_major_locator(MaxNLocator(ticks, steps=steps))
         axis.set_major_formatter(partial(degrees, sides))

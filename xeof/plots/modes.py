@@ -9,10 +9,12 @@ import numpy as np
 import xarray as xr
 
 from xeof.labelled.layout import Part
+from xeof.labelled.north import north_errors
 from xeof.labelled.result import Result
 from xeof.plots.axes import one_axes, panels
 from xeof.plots.geometry import Geometry
 from xeof.plots.maps import draw_map
+from xeof.plots.selection import place_text, positions
 from xeof.plots.text import plain_text, units_of
 from xeof.plots.timeline import time_axis
 
@@ -57,13 +59,20 @@ def patterns(
     ['EOF 1', 'EOF 3']
     """
     numbers, parts = mode_numbers(result, modes), parts_of(result, var)
+    fields = {part.name: result.state["patterns" + part.suffix] for part in parts}
+    # A variable that lacks a dimension is drawn whole, as long as another has it.
+    deepest = max(fields.values(), key=lambda field: len(set(field.dims) & set(sel or {})))
+    at, rotation = positions(deepest, sel or {}), _rotation(result)
     maps = [(mode, part) for mode in numbers for part in parts]
     columns = len(parts) if len(parts) > 1 else None
     axes = panels(ax, len(maps), map_shape(result, parts[0]), columns, projection)
     for panel, (mode, part) in zip(axes, maps, strict=True):
-        pattern = result.state["patterns" + part.suffix].sel(mode=mode).sel(sel)
+        own = {dim: position for dim, position in at.items() if dim in part.space}
+        pattern = fields[part.name].sel(mode=mode).isel(own)
+        kind = f"{rotation['method']} EOF" if mode <= rotation["n"] else "EOF"
         name = f" of {plain_text(part.name)}" if part.suffix else ""
-        title = f"EOF {mode}{name} ({float(result.variance_fraction.sel(mode=mode)):.1%})"
+        share = float(result.variance_fraction.sel(mode=mode))
+        title = f"{kind} {mode}{name} ({share:.1%})\n{place_text(deepest, own)}".strip()
         label = "natural log" if part.log else units_of(pattern)
         look: dict[str, Any] = {"title": title, "label": label, "symmetric": True}
         draw_map(pattern, panel, **look | style)
@@ -101,7 +110,9 @@ def pcs(result: Result, modes: Modes = None, *, ax: Axes | None = None, **style:
 
 
 def scree(result: Result, n: int = MOST_IN_SCREE, *, ax: Axes | None = None) -> Axes:
-    """Draw the share of the variance of the first `n` modes.
+    """Draw the share of the variance of the first `n` modes, with North's error bars.
+
+    The bars are one standard error. They hold for eigenvalues, so rotated modes have none.
 
     >>> import xeof
     >>> scree(xeof.datasets.beckers_rixen()["truth"].eof.pca(5)).get_ylabel()
@@ -111,9 +122,12 @@ def scree(result: Result, n: int = MOST_IN_SCREE, *, ax: Axes | None = None) -> 
 
     ax = one_axes(ax, size=(4.5, 3.2))
     share = 100 * result.variance_fraction[:n]
-    ax.errorbar(share["mode"], share, None, fmt="o-", markersize=4, linewidth=1, capsize=2.5)
+    errors = 100 * north_errors(result)[:n] / result.settings["total_variance"]
+    bars = errors.where(errors["mode"] > _rotation(result)["n"]).values
+    ax.errorbar(share["mode"], share, bars, fmt="o-", markersize=4, linewidth=1, capsize=2.5)
     ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-    ax.set(xlabel="mode", ylabel="variance (%)", xlim=(0.5, len(share) + 0.5), ylim=(0, None))
+    ax.set(xlabel="mode", ylabel="variance (%)", xlim=(0.5, len(share) + 0.5))
+    ax.set_ylim(bottom=min(0, 1.1 * float(share.min())))
     return ax
 
 
@@ -143,6 +157,11 @@ def map_shape(result: Result, part: Part) -> float:
     """The height over the width of a variable's maps."""
     weights: xr.DataArray = result.state["cell_weight" + part.suffix]
     return Geometry.of(weights).shape
+
+
+def _rotation(result: Result) -> dict[str, Any]:
+    """How the modes were rotated, and how many of them."""
+    return result.settings.get("rotation", {"n": 0})
 
 
 def _merged(look: dict[str, Any], style: dict[str, Any]) -> dict[str, Any]:
