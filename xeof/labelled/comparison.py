@@ -1,6 +1,5 @@
 """Fit LSEOF, RSEOF and DINEOF to the same values, and score each number of their modes."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -106,21 +105,19 @@ def read_truth(field: Field, truth: Any) -> Array:
     return matrix
 
 
-def fit_each(
-    field: Field, removal: Removal, n: int, seed: int, tick: Callable[[], object]
-) -> list[Fit]:
+def fit_each(field: Field, removal: Removal, n: int, request: Request) -> list[Fit]:
     """One fit of `n` modes for each of `ALGORITHMS`. DINEOF's are the EOFs of its filled field."""
+    estimate = estimate_gaps(field, removal, request)
+    values = field.values.then(_fill, estimate.series, PerCell(estimate.maps))
+    filled = remove_baseline(field, removal, values)
+    modes = pca(filled.blocks, field.area, n, field.layout.samples.size - 1)
+
     anomalies = remove_baseline(field, removal)
     single = field.layout.dtype == np.float32
-    gappy = pairwise.Gappy.gather(anomalies.blocks, field.area, single, tick)
+    gappy = pairwise.Gappy.gather(anomalies.blocks, field.area, single, request.tick)
     expansions = pairwise.direct(gappy, n), pairwise.recursive(gappy, n)
     fits = [Fit.of(anomalies, each.scores, each.shapes, n) for each in expansions]
-
-    estimate = estimate_gaps(field, removal, Request(seed=seed, tick=tick))
-    filled = field.values.then(_fill, estimate.series, PerCell(estimate.maps))
-    anomalies = remove_baseline(field, removal, filled)
-    modes = pca(anomalies.blocks, field.area, n, field.layout.samples.size - 1)
-    return [*fits, Fit.of(anomalies, modes.pcs, modes.patterns, n)]
+    return [*fits, Fit.of(filled, modes.pcs, modes.patterns, n)]
 
 
 def label_comparison(

@@ -9,7 +9,7 @@ import xarray as xr
 from xeof.labelled import comparison
 from xeof.labelled.analysis import Removal, check_request, most_modes
 from xeof.labelled.field import Dims, load_field
-from xeof.labelled.filling import Validation
+from xeof.labelled.filling import Request, Validation
 from xeof.labelled.pairwise import most_cells
 from xeof.labelled.result import Data
 from xeof.methods.common import Mask, Period, Transform, Weights, progress_bar, shared_parameters
@@ -35,6 +35,8 @@ def compare(
     validation: Validation = None,
     max_cells: int | None = 10_000,
     seed: int = 0,
+    tol: float | None = None,
+    max_iter: int | None = 400,
     progress: bool | None = None,
 ) -> xr.Dataset:
     """The error of LSEOF, RSEOF and DINEOF against the number of modes (Taylor et al. 2013).
@@ -57,6 +59,8 @@ def compare(
         the cost is quadratic in them. None allows all up to the limit of `lseof`.
     seed : int
         Seeds the holdout and the sample of cells.
+    tol, max_iter : optional
+        As for `dineof`, which may need more iterations here, as the holdout widens the gaps.
     progress : bool, optional
         Show a progress bar. By default, only on a terminal or in a notebook.
 
@@ -109,6 +113,7 @@ def compare(
             stacklevel=2,
         )
     with progress_bar(progress, "compare") as bar:
-        fits = comparison.fit_each(field, removal, n, seed, bar.update)
+        request = Request(seed=seed, tol=tol, max_iter=max_iter, tick=bar.update)
+        fits = comparison.fit_each(field, removal, n, request)
     against = "holdout" if truth is None else "truth"
     return comparison.label_comparison(field, fits, target, against, len(whole.count))
