@@ -1,8 +1,8 @@
 """EOFs from the pairwise covariance of a gappy matrix (Taylor et al. 2013, J. Climate 26)."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import islice
+from typing import NamedTuple
 
 import numpy as np
 
@@ -26,8 +26,7 @@ NEGLIGIBLE = 1e-12
 """A smaller share of a sum of squares is rounding."""
 
 
-@dataclass(frozen=True)
-class Expansion:
+class Expansion(NamedTuple):
     """Anomalies as about `scores @ shapes.T`. Unlike `Modes`, it may have negative eigenvalues."""
 
     eigenvalues: Array
@@ -94,14 +93,13 @@ def rseof(
     anomalies: Blocks,
     area: Array,
     n: int,
-    remaining: float = 0.0,
     *,
     single: bool = False,
     tick: Callable[[], object] = lambda: None,
 ) -> Modes:
-    """Recursively subtracted EOFs: `n`, or fewer once a share `remaining` of variance is left."""
+    """Recursively subtracted EOFs: `n`, or fewer if those leave no variance."""
     gappy = Gappy.gather(anomalies, area, single, tick)
-    return gappy.modes(recursive(gappy, n, remaining))
+    return gappy.modes(recursive(gappy, n)[0])
 
 
 def direct(gappy: Gappy, n: int) -> Expansion:
@@ -114,14 +112,22 @@ def direct(gappy: Gappy, n: int) -> Expansion:
         return _Solver(gappy, n, repeated=False).leading(gappy.values)
 
 
-def recursive(gappy: Gappy, n: int, remaining: float = 0.0) -> Expansion:
+def recursive(gappy: Gappy, n: int, remaining: float = 0.0) -> tuple[Expansion, float]:
     """Take the first mode of `direct`, subtract it from the observed values, and repeat.
 
-    Cost: O(S^2 T) for each mode.
+    Also returns the share of the variance that is left. Cost: O(S^2 T) for each mode.
     """
+    residual, solver = gappy.values.copy(), _Solver(gappy, 1, repeated=True)
+    total, left = gappy.trace(residual), 1.0
+    terms: list[tuple[Array, ...]] = []
     with single_threaded_blas():
-        terms = list(islice(_subtract_in_turn(gappy, remaining), n))
-    return Expansion(*map(np.hstack, zip(*(vars(term).values() for term in terms), strict=True)))
+        while len(terms) < n and left > max(remaining, NEGLIGIBLE):
+            term = solver.leading(residual)
+            for cells in solver.overlaps.ranges:
+                residual[cells] -= term.shapes[cells] * term.scores.T * gappy.seen[cells]
+            terms.append(term)
+            left = gappy.trace(residual) / total
+    return Expansion(*map(np.hstack, zip(*terms, strict=True))), left
 
 
 def gappy_scores(anomalies: Blocks, area: Array, vectors: Array, deflate: bool = False) -> Array:
@@ -143,18 +149,6 @@ def gappy_scores(anomalies: Blocks, area: Array, vectors: Array, deflate: bool =
     else:
         projections = _ratio(projections, normal)
     return np.where(count > 0, projections, np.nan).T
-
-
-def _subtract_in_turn(gappy: Gappy, remaining: float) -> Iterator[Expansion]:
-    residual, solver = gappy.values.copy(), _Solver(gappy, 1, repeated=True)
-    enough = max(remaining, NEGLIGIBLE) * gappy.trace(residual)
-    while True:
-        term = solver.leading(residual)
-        yield term
-        for cells in solver.overlaps.ranges:
-            residual[cells] -= term.shapes[cells] * term.scores.T * gappy.seen[cells]
-        if gappy.trace(residual) <= enough:
-            return
 
 
 class _Solver:

@@ -115,7 +115,7 @@ def fit_each(field: Field, removal: Removal, n: int, request: Request) -> list[F
     anomalies = remove_baseline(field, removal)
     single = field.layout.dtype == np.float32
     gappy = pairwise.Gappy.gather(anomalies.blocks, field.area, single, request.tick)
-    expansions = pairwise.direct(gappy, n), pairwise.recursive(gappy, n)
+    expansions = pairwise.direct(gappy, n), pairwise.recursive(gappy, n)[0]
     fits = [Fit.of(anomalies, each.scores, each.shapes, n) for each in expansions]
     return [*fits, Fit.of(filled, modes.pcs, modes.patterns, n)]
 

@@ -36,7 +36,7 @@ def compare(
     max_cells: int | None = 10_000,
     seed: int = 0,
     tol: float | None = None,
-    max_iter: int | None = 400,
+    max_iter: int | None = None,
     progress: bool | None = None,
 ) -> xr.Dataset:
     """The error of LSEOF, RSEOF and DINEOF against the number of modes (Taylor et al. 2013).
@@ -60,7 +60,7 @@ def compare(
     seed : int
         Seeds the holdout and the sample of cells.
     tol, max_iter : optional
-        As for `dineof`, which may need more iterations here, as the holdout widens the gaps.
+        When DINEOF stops, as for `dineof`.
     progress : bool, optional
         Show a progress bar. By default, only on a terminal or in a notebook.
 

@@ -3,6 +3,7 @@
 from numbers import Real
 
 from xeof.core import pairwise
+from xeof.core.convergence import warn_unconverged
 from xeof.labelled.analysis import Removal, check_request, label_modes, most_modes, remove_baseline
 from xeof.labelled.field import Dims
 from xeof.labelled.pairwise import load_within_limit
@@ -64,10 +65,13 @@ def rseof(
     anomalies = remove_baseline(field, removal)
     single = field.layout.dtype == "float32"
     with progress_bar(progress, "rseof") as bar:
-        modes = pairwise.rseof(
-            anomalies.blocks, field.area, wanted, remaining or 0, single=single, tick=bar.update
-        )
+        gappy = pairwise.Gappy.gather(anomalies.blocks, field.area, single, bar.update)
+        expansion, left = pairwise.recursive(gappy, wanted, remaining or 0)
+    modes = gappy.modes(expansion)
     found = len(modes.variance)
+    if n is None and remaining and left > remaining:
+        advice = "No more modes can be had. Allow more to be left, as in rseof(remaining=0.05)."
+        warn_unconverged(f"rseof with {found} modes", left, remaining, advice)
     if n is not None and remaining is None and found < wanted:
         raise ValueError(
             f"n={n} is too many: {found} modes leave no variance to explain. Ask for fewer, as in "

@@ -26,9 +26,9 @@ def comparison(compared: xr.Dataset, *, var: Hashable = None, ax: Axes | None = 
 
     >>> import xeof
     >>> from xeof.methods.compare import compare
-    >>> compared = compare(xeof.datasets.beckers_rixen()["observed"], n=8)
-    >>> comparison(compared).get_ylabel()
-    'RMSE against the holdout'
+    >>> field = xeof.datasets.beckers_rixen()
+    >>> comparison(compare(field["observed"], field["truth"], n=8)).get_ylabel()
+    'RMSE against the truth'
     """
     from matplotlib.ticker import LogLocator, MaxNLocator
 
@@ -92,8 +92,9 @@ def reconstructions(
     --------
     >>> import xeof
     >>> from xeof.methods.compare import compare
-    >>> observed = xeof.datasets.beckers_rixen()["observed"]
-    >>> axes = reconstructions(compare(observed, n=8), 4, beside={"observed": observed})
+    >>> field = xeof.datasets.beckers_rixen()
+    >>> compared = compare(field["observed"], field["truth"], n=8)
+    >>> axes = reconstructions(compared, 4, beside={"observed": field["observed"]})
     >>> [ax.get_title().split(",")[0] for ax in axes]
     ['observed', 'LSEOF', 'RSEOF', 'DINEOF']
     """
