@@ -1,0 +1,159 @@
+"""The figures of functional PCA and ANOVA."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, cast
+
+import numpy as np
+import xarray as xr
+
+from xeof.labelled import cf
+from xeof.labelled.curves_fanova import GROUP, FANOVAResult
+from xeof.labelled.curves_fpca import FPCAResult
+from xeof.labelled.curves_result import CurveResult
+from xeof.labelled.layout import Part
+from xeof.labelled.samples import Samples
+from xeof.plots.geometry import is_vertical, points_down
+from xeof.plots.maps import draw_map
+from xeof.plots.modes import Modes, mode_numbers
+from xeof.plots.text import name_of, plain_text, units_of, with_units
+from xeof.plots.timeline import time_axis
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+LEADING = 4
+MOST_IN_LEGEND = 12
+VISIBLE_SHARE = 0.05
+"""A pattern is magnified until it spans this share of the range of the mean."""
+
+
+def fpca_summary(result: FPCAResult, modes: Modes = None) -> Figure:
+    """The mean plus and minus a multiple of each pattern, with a map of its PC where there is one.
+
+    `modes` are by default the first four. The multiple is one standard deviation of the scores,
+    or more where that would not show.
+
+    >>> import xeof
+    >>> from xeof.methods.fpca import fpca
+    >>> len(fpca_summary(fpca(xeof.datasets.beckers_rixen()["truth"], 2, dim="x")).axes)
+    2
+    """
+    from xeof.plots.page import new_page
+
+    leading = range(1, min(result.n, LEADING) + 1)
+    numbers = mode_numbers(cast(Any, result), leading if modes is None else modes)
+    space = list(result.parts[0].space)
+    mapped = all(cf.find(kind, result.pcs, space) is not None for kind in ("latitude", "longitude"))
+    width = len(result.parts) + mapped
+    columns = width if width > 1 else min(2, len(numbers))
+    rows = -(-len(numbers) * width // columns)
+    figure = new_page(4.8 * columns, 2.6 * rows + 0.4)
+    panels = (figure.add_subplot(rows, columns, index + 1) for index in range(rows * columns))
+    for mode in numbers:
+        for part in result.parts:
+            ax = _Along(next(panels), result, _value_label(result, part))
+            mean = result.state["mean" + part.suffix]
+            pattern = result.state["patterns" + part.suffix].sel(mode=mode)
+            needed = (
+                VISIBLE_SHARE * float(mean.max() - mean.min()) / (float(abs(pattern).max()) or 1)
+            )
+            multiple = next((m for m in (1, 2, 5, 10, 20, 50) if m >= needed), 100)
+            ax.line(mean, color="0.2", label="mean")
+            ax.line(mean + multiple * pattern, color="C3", label=f"+{multiple} SD")
+            ax.line(mean - multiple * pattern, color="C0", linestyle="--", label=f"-{multiple} SD")
+            share = float(result.variance_fraction.sel(mode=mode))
+            ax.axes.set_title(f"Harmonic {mode} ({share:.1%})")
+            ax.axes.legend(frameon=False, fontsize="small")
+        if mapped:
+            draw_map(result.pcs.sel(mode=mode), next(panels), title=f"PC {mode}", symmetric=True)
+    figure.suptitle(_title(result))
+    return figure
+
+
+def fanova_summary(result: FANOVAResult) -> Figure:
+    """The effects with their 95% bands, each group's curve against the mean, and F.
+
+    >>> import xeof
+    >>> from xeof.methods.fanova import fanova
+    >>> curves = xeof.datasets.beckers_rixen()["truth"]
+    >>> fanova_summary(fanova(curves, curves.time > 3, dim="x")).axes[0].get_title()
+    'Effects, with 95% bands'
+    """
+    from xeof.plots.page import new_page
+
+    figure = new_page(12, 3.4 * len(result.parts) + 0.6)
+    grid = figure.subplots(len(result.parts), 3, squeeze=False)
+    bands, critical = result.interval(0.95), result.critical_f(0.95)
+    labels = result.state[GROUP].values
+    for part, (left, middle, right) in zip(result.parts, grid, strict=True):
+        own = {
+            name: result.state[name + part.suffix] for name in ("effects", "fitted", "mean", "f")
+        }
+        lower, upper = (band[part.name] if part.suffix else band for band in bands)
+        effects, fitted = (_Along(ax, result, _value_label(result, part)) for ax in (left, middle))
+        effects.level(0, color="0.6", linewidth=0.6)
+        for index in range(len(labels)):
+            effects.band(lower[index], upper[index], color=f"C{index}", alpha=0.2, linewidth=0)
+            effects.line(own["effects"][index], color=f"C{index}")
+            fitted.line(own["fitted"][index], color=f"C{index}")
+        fitted.line(own["mean"], color="0.1", linestyle="--")
+        ratio = _Along(right, result, "F")
+        ratio.line(own["f"], color="0.2")
+        if np.isfinite(critical):
+            ratio.level(critical, color="C3", linestyle=":", label="5% limit of the maximum")
+            right.legend(frameon=False, fontsize="small")
+        left.set_title("Effects, with 95% bands")
+        middle.set_title("Groups and their mean")
+        right.set_title("F" if np.isnan(result.p_value) else f"F (p = {result.p_value:.3g})")
+    if len(labels) <= MOST_IN_LEGEND:
+        names = [*map(plain_text, labels), "mean"]
+        figure.legend(grid[0, 1].lines, names, loc="outside lower center", ncols=7, frameon=False)
+    figure.suptitle(f"{_title(result)} by {plain_text(result.settings['groups'])}")
+    return figure
+
+
+class _Along:
+    """Axes for curves: time runs across, and depth runs down."""
+
+    def __init__(self, ax: Axes, result: CurveResult, label: str) -> None:
+        self.axes, coord = ax, result.coord
+        self.upright, self.order = is_vertical(coord), np.argsort(coord.values, kind="stable")
+        along, across = (ax.yaxis, ax.xaxis) if self.upright else (ax.xaxis, ax.yaxis)
+        if cf.holds_dates(coord):
+            self.places = time_axis(ax, Samples.of(coord, coord.dims), coord)
+        elif coord.dtype.kind == "m":
+            self.places = coord.values[self.order] / np.timedelta64(1, "h")
+            along.set_label_text(f"{name_of(coord)} (hours)")
+        else:
+            self.places = coord.values[self.order]
+            along.set_label_text(with_units(name_of(coord), coord))
+        across.set_label_text(label)
+        (ax.set_ymargin if self.upright else ax.set_xmargin)(0)
+        if self.upright and points_down(coord):
+            ax.invert_yaxis()
+            ax.autoscale(axis="y")
+
+    def line(self, curve: xr.DataArray, **style: Any) -> None:
+        points = self.places, curve.values[self.order]
+        self.axes.plot(*(points[::-1] if self.upright else points), **style)
+
+    def band(self, lower: xr.DataArray, upper: xr.DataArray, **style: Any) -> None:
+        fill = self.axes.fill_betweenx if self.upright else self.axes.fill_between
+        fill(self.places, lower.values[self.order], upper.values[self.order], **style)
+
+    def level(self, value: float, **style: Any) -> None:
+        (self.axes.axvline if self.upright else self.axes.axhline)(value, **style)
+
+
+def _value_label(result: CurveResult, part: Part) -> str:
+    units = "natural log" if part.log else units_of(result.state["mean" + part.suffix])
+    name = "" if part.name is None else plain_text(part.name)
+    return f"{name} ({units})" if name and units else name or units
+
+
+def _title(result: CurveResult) -> str:
+    names = [p.name if p.suffix else p.attrs.get("long_name", p.name) for p in result.parts]
+    subject = ", ".join(str(name) for name in names if name is not None)
+    return plain_text(": ".join(filter(None, [subject, result.kind])))
