@@ -1,6 +1,7 @@
 """DINEOF as published by Beckers and Rixen (2003)."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,10 +9,12 @@ import numpy as np
 from xeof.blocks import Array, Blocks, Partial, PerCell
 from xeof.core.dineof import GapFit, Sample, Stopping
 from xeof.core.linalg import split_gaps
+from xeof.core.lowrank import Problem
 from xeof.core.search import Trial
 
 SPARE_VECTORS = 4
 RISES_TO_STOP = 3
+REFIT_ITERATIONS = 20
 
 
 @dataclass(frozen=True)
@@ -21,6 +24,11 @@ class _State:
     basis: Array
     coefficients: Array
     subspace: Array
+
+    @classmethod
+    def empty(cls, anomalies: Blocks) -> "_State":
+        none = np.zeros((anomalies.n_samples, 0), np.float32)
+        return cls(none, np.zeros((anomalies.n_cells, 0), np.float32), none)
 
 
 def classic_dineof(anomalies: Blocks, sample: Sample, max_rank: int, stopping: Stopping) -> GapFit:
@@ -40,8 +48,7 @@ def classic_dineof(anomalies: Blocks, sample: Sample, max_rank: int, stopping: S
     training = anomalies.then(_hide, PerCell(held))
 
     rng = np.random.default_rng(0)
-    empty = np.zeros((n_samples, 0), np.float32)
-    state = best = _State(empty, np.zeros((n_cells, 0), np.float32), empty)
+    state = best = _State.empty(anomalies)
     trials: list[Trial] = []
     for rank in range(1, max_rank + 1):
         state, _ = _iterate(training, _widen(training, state, rank, rng), rank, stopping)
@@ -54,7 +61,17 @@ def classic_dineof(anomalies: Blocks, sample: Sample, max_rank: int, stopping: S
         if rises.sum() == RISES_TO_STOP:
             break
     state, change = _iterate(anomalies, best, chosen.rank, stopping)
-    return GapFit(state.basis, state.coefficients, trials, chosen, stopping.check(change))
+    converged, refit = stopping.check(change), partial(_refit, chosen.rank, stopping.tol)
+    return GapFit(state.basis, state.coefficients, trials, chosen, converged, refit)
+
+
+def _refit(rank: int, tol: float, _sampled: Problem, problem: Problem) -> tuple[Array, Array]:
+    rng, stopping = np.random.default_rng(0), Stopping(tol, REFIT_ITERATIONS, lambda: None)
+    state = _State.empty(problem.anomalies)
+    for modes in range(1, rank + 1):
+        state = _widen(problem.anomalies, state, modes, rng)
+        state, _ = _iterate(problem.anomalies, state, modes, stopping)
+    return state.basis, state.coefficients
 
 
 def _widen(anomalies: Blocks, state: _State, rank: int, rng: np.random.Generator) -> _State:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -9,12 +10,14 @@ from xeof.blocks import Array, Blocks
 from xeof.core import holdout
 from xeof.core.baseline import Terms, fit_tile
 from xeof.core.convergence import warn_unconverged
-from xeof.core.lowrank import Model, Problem, fit_cells, sweep
+from xeof.core.linalg import split_gaps
+from xeof.core.lowrank import Model, Problem, fit_cells, sweep, sweep_with_cells
 from xeof.core.search import Fold, Search, Trial
 
 SAMPLE_VALUES = 2**19
 OBSERVED_PER_IMAGE = 1000
 OBSERVED_PER_MODE = 50
+SMALLEST_MISFIT = 3e-3
 MOST_FOLDS = 6
 MOST_HELD_CELLS = 8
 """A holdout that the user gives may enlarge the sample by this factor."""
@@ -38,6 +41,8 @@ class GapFit:
     trials: list[Trial]
     chosen: Trial
     converged: bool
+    refit: Callable[[Problem, Problem], tuple[Array, Array]]
+    """With the chosen settings: a basis from some cells, and the coefficients of some others."""
 
 
 @dataclass(frozen=True)
@@ -120,12 +125,13 @@ def dineof(
         [_hide(sample.anomalies, held, sampled, terms) for held in sample.holdouts], stopping.tick
     )
     best = search.run(max_rank)
-    model, change = _converge(best.models[0], sampled, stopping)
+    model, change = _converge(best.models[0], sampled, sample.anomalies, stopping)
     if len(sample.cells) < np.count_nonzero(problem.area):
         model = sweep(model, problem)
         stopping.tick()
     coefficients = fit_cells(model, problem)
-    return GapFit(model.basis, coefficients, search.trials, best.trial, stopping.check(change))
+    converged, refit = stopping.check(change), partial(_refit, model)
+    return GapFit(model.basis, coefficients, search.trials, best.trial, converged, refit)
 
 
 def _hide(anomalies: Array, held: Array, problem: Problem, terms: Terms) -> Fold:
@@ -140,15 +146,29 @@ def _hide(anomalies: Array, held: Array, problem: Problem, terms: Terms) -> Fold
     return Fold(problem, training, rows, cells, anomalies[rows, cells])
 
 
-def _converge(model: Model, problem: Problem, stopping: Stopping) -> tuple[Model, float]:
-    """Sweep until the RMS change of the fitted values is under the tolerance."""
-    previous, change = None, np.inf
+def _converge(
+    model: Model, problem: Problem, anomalies: Array, stopping: Stopping
+) -> tuple[Model, float]:
+    """Sweep until the RMS misfit to the observations changes by a share under the tolerance.
+
+    The fitted values are no guide: modes of equal size trade places without end, and to no gain.
+    """
+    values, seen = split_gaps(anomalies)
+    previous = np.inf
     for _ in range(stopping.max_iter):
-        fitted = model.basis.astype(np.float32) @ fit_cells(model, problem).T
-        if previous is not None:
-            change = float(np.sqrt(np.mean((fitted - previous) ** 2)))
-            if change <= stopping.tol:
-                break
-        model, previous = sweep(model, problem), fitted
+        basis = model.basis.astype(np.float32)
+        model, coefficients = sweep_with_cells(model, problem)
+        misfits = basis @ coefficients.T * seen - values
+        misfit = float(np.sqrt(np.vdot(misfits, misfits) / seen.sum()))
+        change, previous = abs(previous - misfit) / max(misfit, SMALLEST_MISFIT), misfit
         stopping.tick()
+        if change <= stopping.tol:
+            break
     return model, change
+
+
+def _refit(model: Model, sampled: Problem, problem: Problem) -> tuple[Array, Array]:
+    """A sweep solves afresh for cells and then samples, so two forget what `model` had seen."""
+    for _ in range(2):
+        model = sweep(model, sampled)
+    return model.basis, fit_cells(model, problem)

@@ -101,10 +101,22 @@ def fit_cells(model: Model, problem: Problem) -> Array:
 
 def sweep(model: Model, problem: Problem) -> Model:
     """Refit the cells, then the basis, in one pass. Cost: k^2 multiply-adds per value."""
-    share = problem.area / problem.area.sum()
-    normal, rhs, moments, typical, mean_power = problem.anomalies.map(
-        _sweep_tile, *_cell_operands(model, problem), PerCell(share.astype(np.float32))
-    ).sums
+    return _refit_basis(model, problem, *_pass(model, problem, False).sums)
+
+
+def sweep_with_cells(model: Model, problem: Problem) -> tuple[Model, Array]:
+    """`sweep`, and the `fit_cells` of the model as it came, in the same pass."""
+    sums, (coefficients,) = _pass(model, problem, True)
+    return _refit_basis(model, problem, *sums), coefficients
+
+
+def _pass(model: Model, problem: Problem, keep: bool) -> Partial:
+    share = PerCell((problem.area / problem.area.sum()).astype(np.float32))
+    return problem.anomalies.map(_sweep_tile, keep, *_cell_operands(model, problem), share)
+
+
+def _refit_basis(model: Model, problem: Problem, *sums: Array) -> Model:
+    normal, rhs, moments, typical, mean_power = sums
 
     # In units of each mode's size over cells, the penalty has the same form as for the cells.
     size = np.sqrt(np.diag(moments)[1:] + 1e-12 * model.shrinkage**2)
@@ -153,7 +165,7 @@ def _fit_tile(tile: Array, *operands: Array) -> Partial:
     return Partial(cells=(_solve_cells(*split_gaps(tile), *operands).T,))
 
 
-def _sweep_tile(tile: Array, *operands: Array) -> Partial:
+def _sweep_tile(tile: Array, keep: bool, *operands: Array) -> Partial:
     *cell_operands, share = operands
     level = cell_operands[-1]
     values, seen = split_gaps(tile)
@@ -166,7 +178,8 @@ def _sweep_tile(tile: Array, *operands: Array) -> Partial:
             rooted @ rooted.T,
             weighted.sum(axis=1),
             (coefficients[0] + level) ** 2 @ share,
-        )
+        ),
+        (coefficients.T,) if keep else (),
     )
 
 

@@ -36,7 +36,7 @@ MOST_MODES = 64
 """The cap on the rank when the user sets none."""
 CLASSIC_MODES = 30
 REPEATS_OF_A_CONSTANT = 4
-STOPPING = {False: (3e-3, 100), True: (1e-3, 300)}
+STOPPING = {False: (5e-3, 100), True: (1e-3, 300)}
 """The tolerance and the iteration cap, by `classic`."""
 
 

@@ -48,8 +48,9 @@ def dineof(
     seed : int
         Seeds the holdout.
     tol, max_iter : optional
-        Stop when the fill changes by less than `tol` standard deviations, and warn if that takes
-        more than `max_iter` iterations.
+        Stop when the misfit to the observations changes by less than this share (0.005), or if
+        `classic`, the gaps by less than this many standard deviations (0.001). Warn if that takes
+        more than `max_iter` iterations (100, or 300 if `classic`).
     progress : bool, optional
         Show a progress bar. By default, only on a terminal or in a notebook.
 
