@@ -93,6 +93,15 @@ def test_a_region_across_greenwich_is_in_one_piece():
     assert plots.draw_map(image).get_xlim() == (-8.5, 7.5)
 
 
+def test_the_seam_of_a_global_curvilinear_grid_is_not_smeared_across_the_map():
+    image = ocean(land=False)[0].assign_coords(lon=(73 + 22.5 * np.arange(16) + 180) % 360 - 180)
+    twisted = curvilinear(image)
+    twisted = twisted.assign_coords(lon=twisted["lon"] + twisted["lat"] / 10)
+    ax = plots.draw_map(twisted)
+    for cell in (twisted[4, 1], twisted[4, 14]):
+        assert_drawn_at(ax, cell["lon"], cell["lat"], cell.item())
+
+
 def test_a_curvilinear_grid_with_missing_coordinates():
     image = curvilinear(ocean()[0])
     ax = plots.draw_map(image.assign_coords(lon=image["lon"].where(image.notnull())))

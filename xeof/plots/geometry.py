@@ -71,6 +71,15 @@ def corners(centres: Array) -> Array:
     return edges
 
 
+def corners_on_globe(east: Array, north: Array) -> list[Array]:
+    """The `corners` of a curvilinear grid, taken on the sphere, which has no seam or pole."""
+    lon, lat = np.deg2rad(east), np.deg2rad(north)
+    x, y, z = map(corners, (np.cos(lat) * np.cos(lon), np.cos(lat) * np.sin(lon), np.sin(lat)))
+    west = (east.min() + east.max()) / 2 - 180
+    longitudes = (np.rad2deg(np.arctan2(y, x)) - west) % 360 + west
+    return [longitudes, np.rad2deg(np.arctan2(z, np.hypot(x, y)))]
+
+
 def without_jump(longitudes: Array) -> Array:
     """The user's own longitudes, unless their seam cuts through the region."""
     known = np.isfinite(longitudes)

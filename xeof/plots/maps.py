@@ -7,11 +7,19 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import xarray as xr
+from numpy.lib.stride_tricks import sliding_window_view
 
 from xeof.blocks import Array
 from xeof.labelled import cf
 from xeof.plots.axes import panels
-from xeof.plots.geometry import Geometry, corners, is_vertical, points_down, without_jump
+from xeof.plots.geometry import (
+    Geometry,
+    corners,
+    corners_on_globe,
+    is_vertical,
+    points_down,
+    without_jump,
+)
 from xeof.plots.selection import place_text
 from xeof.plots.text import name_of, plain_text, units_of, with_units
 
@@ -21,6 +29,7 @@ if TYPE_CHECKING:
 LAND = "0.72"
 OFF_SCALE = 0.002
 """The share of cells that may lie beyond each end of a colour scale."""
+INCHES_PER_LABEL = 0.6
 MOST_NAMES = 40
 MOST_OUTLINED = 500
 
@@ -121,24 +130,23 @@ def _painter(da: xr.DataArray, geometry: Geometry, ax: Axes) -> Any:
             _label_degrees(ax, x, y, geometry.shape)
     east, north = (coord.set_dims(dict(da.sizes)).values for coord in (x, y))
 
-    if x.ndim == y.ndim == 1 and da.ndim == 2:
+    order: Any = ...
+    torn: Any = False
+    if da.ndim != 2 or not np.isfinite(east + north).all():
+        return _dot_painter(ax, east.ravel(), north.ravel(), placing)
+    if x.ndim == y.ndim == 1:
         rows, columns = np.argsort(y.values), np.argsort(x.values)
         edges, order = [corners(x.values[columns]), corners(y.values[rows])], np.ix_(rows, columns)
-    elif da.ndim == 2 and _is_one_sheet(east, north):
-        edges, order = [corners(east), corners(north)], np.ix_(*map(np.arange, da.shape))
+        if geometry.lat is not None:
+            edges[1] = edges[1].clip(-90, 90)
     else:
-        return _dot_painter(ax, east.ravel(), north.ravel(), placing)
-    if geometry.lat is not None:
-        edges[1] = edges[1].clip(-90, 90)
+        edges = corners_on_globe(east, north)
+        # A cell with corners at both ends of the map would smear across it. Cartopy splits those.
+        if not placing:
+            torn = np.ptp(sliding_window_view(edges[0], (2, 2)), axis=(2, 3)) > 180
     return lambda values, **style: ax.pcolormesh(
-        *edges, values[order], **{"rasterized": True, **placing, **style}
+        *edges, np.where(torn, np.nan, values[order]), **{"rasterized": True, **placing, **style}
     )
-
-
-def _is_one_sheet(east: Array, north: Array) -> bool:
-    """Whether a curvilinear grid has all its coordinates and no seam, to smear cells across."""
-    steps = [np.abs(np.diff(east, axis=axis)).max() for axis in (0, 1)]
-    return bool(np.isfinite(east + north).all() and max(steps) < 180)
 
 
 def _dot_painter(ax: Axes, east: Array, north: Array, placing: dict[str, Any]) -> Any:
@@ -206,7 +214,8 @@ def _label_degrees(ax: Axes, x: xr.Variable, y: xr.Variable, shape: float) -> No
         return f"{abs(value):g}°" + ("" if value in (0, -180) else sides[int(value < 0)])
 
     ax.set_box_aspect(shape)
-    across = 8 if shape < 0.35 else 5 if shape < 0.9 else 3
+    inches = min(ax.bbox.width, ax.bbox.height / shape) / ax.figure.dpi
+    across = int(np.clip(inches / INCHES_PER_LABEL, 3, 8))
     for axis, sides, ticks, coord in ((ax.xaxis, "EW", across, x), (ax.yaxis, "NS", 4, y)):
         wide = coord.max() - coord.min() > 60
         steps = [1, 3, 6, 9, 10] if wide else [1, 2, 5, 10]
