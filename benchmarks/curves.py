@@ -22,7 +22,9 @@ def gaps():
         products = abs(xr.dot(result.harmonics, complete.harmonics, dim="day"))
         correlation = xr.corr(result.scores, complete.scores, "station")[0]
         joined = gappy.interpolate_na("day", period=365)
-        figures.append([*products, correlation, rmse(result.smoothed, hidden), rmse(joined, hidden)])
+        figures.append(
+            [*products, correlation, rmse(result.smoothed, hidden), rmse(joined, hidden)]
+        )
     names = {
         "inner product of harmonic 1 with the complete one": np.min,
         "inner product of harmonic 2": np.min,

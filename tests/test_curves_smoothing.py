@@ -140,7 +140,21 @@ def test_sparse_curves_each_seen_on_a_few_days():
     days = labels("day", np.arange(365) + 0.5)
     noisy, truth = cycles(days, 300, noise=0.2), cycles(days, 300, noise=0)
     sparse = noisy.where(np.random.default_rng(1).random(noisy.shape) < 0.03)
-    assert rmse(fpca(sparse, 2, dim="day").smoothed, truth) < 0.2
+    result = fpca(sparse, 2, dim="day")
+    assert result.choices["period"] == 365
+    assert rmse(result.smoothed, truth) < 0.2
+
+
+def test_one_time_for_every_step_means_unit_steps():
+    curves = cycles(labels("time", np.arange(20)))
+    stuck = curves.assign_coords(time=np.zeros(20))
+    assert_allclose(fpca(stuck, 2).smoothed, fpca(curves, 2).smoothed)
+
+
+def test_a_basis_too_small_for_the_detail_says_so():
+    waves = cycles(labels("x", np.arange(900.0))) + np.sin(np.arange(900) / 5.5)
+    assert "raise n_basis" in repr(fpca(waves, 2, dim="x"))
+    assert "raise n_basis" not in repr(fpca(waves, 2, dim="x", n_basis=300))
 
 
 def test_profiles_that_end_at_different_depths():

@@ -34,6 +34,9 @@ def coordinate(data: xr.DataArray | xr.Dataset, dim: Hashable) -> xr.DataArray:
             f"{'missing values' if _is_measured(coord) else coord.dtype}. Give it some, as in "
             f"da.assign_coords({dim}=range({coord.size}))."
         )
+    # Some models write one time for every step.
+    if coord.size > 1 and (coord.values == coord.values[0]).all():
+        return xr.DataArray(np.arange(coord.size), dims=[dim], name=dim)
     return coord
 
 

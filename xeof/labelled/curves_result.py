@@ -175,10 +175,15 @@ class CurveResult(Stored, Generic[Data], kind="curves"):
                 f"{report['smoothing']:.3g}, by {report['chosen_by']}: "
                 f"{report['degrees_of_freedom']:.1f} degrees of freedom, "
                 f"RMS misfit {report['misfit']:.2g}"
-                + f", {report['gaps']:.1%} gaps"
-                * (report["gaps"] > 0)
+                + f", {report['gaps']:.1%} gaps" * (report["gaps"] > 0)
+                + "; raise n_basis for finer detail" * self._is_cramped(report)
             )
         return facts
+
+    def _is_cramped(self, report: Mapping[str, Any]) -> bool:
+        """Whether GCV used nearly all of a basis that is much smaller than the data."""
+        full = report["degrees_of_freedom"] > 0.97 * self.basis.size
+        return report["chosen_by"] == "GCV" and full and 2 * self.basis.size < self.coord.size
 
     def add(self, name: str, dims: Sequence[Hashable], values: Array, attrs: Any) -> None:
         if name in self.state.coords or name in self.parts[0].dims:

@@ -19,9 +19,11 @@ def ends_meet(sample: Array, points: Array, period: float) -> bool | None:
     size = len(points)
     values, seen = split_gaps(sample - np.nanmean(sample, axis=0))
     rounding = 1e-6 * np.nanmax(np.abs(sample))
-    verdicts = []
-    for width in sorted({2, max(2, size // 32)}):
-        if size < 2 * width:
+    verdicts: list[bool] = []
+    widths = sorted({2, max(2, size // 32)})
+    # The widest windows mistake a bend for a jump, so they are only for sparse curves.
+    for width in (*widths, size // 8):
+        if not 2 <= width <= size // 2 or (verdicts and width not in widths):
             continue
         cuts = np.unique(np.linspace(width, size - width, CUTS).round().astype(int))
         rows = np.append(0, cuts)[:, None] + np.arange(-width, width)
