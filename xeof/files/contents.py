@@ -24,6 +24,7 @@ class Contents:
     dim: Hashable
     """Files are joined along this."""
     has_axis: bool
+    dated_by_attr: bool
     fields: tuple[Hashable, ...]
     varying: tuple[Hashable, ...]
     """The fields, and all else that each file has its own values of."""
@@ -62,6 +63,9 @@ class Contents:
         return cls(
             dim=along,
             has_axis=bool(dims),
+            dated_by_attr=along not in header.variables
+            and START in header.attrs
+            and header.sizes.get(along, 1) == 1,
             fields=tuple(sorted(own, key=str)),
             varying=tuple(varying),
             static=tuple(static),
@@ -72,13 +76,15 @@ class Contents:
     def samples(self, path: Path, raw: Raw) -> dict[Hashable, xr.Variable]:
         """The variables that vary, each with the dimension that files are joined along."""
         variables = {name: raw.variables[name] for name in self.varying}
-        if self.dim not in variables and not self.has_axis:
-            variables[self.dim] = xr.Variable((), _start(path, raw), TIME_ATTRS)
+        if self.dated_by_attr:
+            variables[self.dim] = xr.Variable(self.dim, [_start(path, raw)], TIME_ATTRS)
         return variables
 
 
 def axes(path: Path, header: xr.Dataset, dim: Dims) -> tuple[tuple[Hashable, ...], Hashable]:
     """The file's sample dimensions, of which it may have none, and the one to join along."""
+    if not header.data_vars:
+        raise ValueError(f"{path} holds no variable outside of groups, which are not read.")
     stamps = [
         name
         for name, variable in header.variables.items()
@@ -93,7 +99,8 @@ def axes(path: Path, header: xr.Dataset, dim: Dims) -> tuple[tuple[Hashable, ...
     try:
         dims = cf.sample_dims(header, dim)
     except ValueError as error:
-        raise ValueError(f"{path}: {error}") from None
+        undated = "" if found or dim else f" has no time variable and no {START}"
+        raise ValueError(f"{path}{undated}: {error}") from None
     return dims, max(dims, key=lambda own: (own in found, cf.is_a("time", header[own])))
 
 

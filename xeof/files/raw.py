@@ -2,6 +2,7 @@
 
 import glob
 import os
+import re
 from collections.abc import Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -43,7 +44,7 @@ def find_files(paths: PathLike | Iterable[PathLike]) -> list[Path]:
             fault = f"No file matches {given}." if pattern else f"{given} does not exist."
         if not found:
             raise FileNotFoundError(fault)
-        files += sorted(found)
+        files += sorted(found, key=_by_numbers)
     if not files:
         raise FileNotFoundError("No file was given. Name some, as in open_files('sst_*.nc').")
     return files
@@ -66,8 +67,16 @@ def opened(path: Path) -> Iterator[Raw]:
         if isinstance(error, OSError) and (error.errno or 0) > 0:
             raise
         reason = str(getattr(error, "strerror", None) or error)
-        fault = "is not NetCDF or Zarr" if "Unknown file" in reason else "is truncated or damaged"
-        raise OSError(f"{path} {fault} ({reason}).") from None
+        if path.is_file():
+            with path.open("rb") as stream:
+                if not stream.read(4).startswith((b"CDF", b"\x89HDF")):
+                    raise OSError(f"{path} is not NetCDF or Zarr.") from None
+        raise OSError(f"{path} is truncated or damaged ({reason}).") from None
+
+
+def _by_numbers(path: Path) -> list[Any]:
+    """Puts day2 before day10, which matters where the files hold no times."""
+    return [int(p) if at % 2 else p for at, p in enumerate(re.split(r"([0-9]+)", str(path)))]
 
 
 def _refuse_truncated(path: Path, kind: str, variables: Iterable[xr.Variable]) -> None:

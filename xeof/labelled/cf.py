@@ -31,7 +31,7 @@ DIRECTIONS = r"eastward|northward|zonal|meridional|east|north|(?<![a-z])[xy](?![
 BOUNDS_ATTRS = ("bounds", "climatology")
 COMPANION_ATTRS = (*BOUNDS_ATTRS, "grid_mapping", "cell_measures", "formula_terms")
 BOUNDS_NAMES = r"\w+_(bnds|bounds|vertices)|(bounds|vertices)_\w+"
-NOT_DATA = BOUNDS_NAMES + r"|(\w+_)?mask|palette|qual(ity)?_\w+|\w+_(qc|flags?)"
+NOT_DATA = BOUNDS_NAMES + r"|(\w+_)?mask|palette|qual(ity)?_\w+|\w+_(qc|flags?|dtime)"
 STALE_ATTRS = ("valid_min", "valid_max", "valid_range", "actual_range")
 """Limits that new values may pass, which would make netCDF4 mask them."""
 
@@ -99,6 +99,12 @@ def sample_dims(
         raise ValueError(
             f"Several dimensions could be the sample dimension: {found}. Choose one, as in "
             f"dim={found[0]!r}, or pool them with dim={tuple(found)!r}."
+        )
+    dims.sort(key=lambda own: is_a("latitude", data[own]) or is_a("longitude", data[own]))
+    if any(not coord.ndim and holds_dates(coord) for coord in data.coords.values()):
+        raise ValueError(
+            "No sample dimension was found: the data have only one time step. Give several"
+            + (f", or name another dimension, as in dim={dims[0]!r}." if dims else ".")
         )
     raise ValueError(
         f"No sample dimension was found among {dims}: none looks like time."

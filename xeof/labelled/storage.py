@@ -57,17 +57,20 @@ class Stored(Described):
             if dim in state.dims and isinstance(index, pd.MultiIndex)
         }
         flat = writable(state.reset_index(list(levels)))
+        # NetCDF lists coordinates with spaces between them.
+        spaced = [name for name in flat.coords if " " in str(name) and name not in flat.dims]
         manifest = {
             "kind": self.kind,
             "settings": settings,
             "levels": levels,
+            "coordinates": spaced,
             "times": {
                 str(name): "cftime" if variable.dtype == object else variable.dtype.name
                 for name, variable in flat.coords.items()
                 if cf.holds_dates(variable) or variable.dtype.kind == "m"
             },
         }
-        return flat.assign_attrs(
+        return flat.reset_coords(spaced).assign_attrs(
             {FORMAT_ATTR: np.int32(FORMAT_VERSION), MANIFEST_ATTR: to_json(manifest)}
         )
 
@@ -112,9 +115,11 @@ def open_result(path: str | os.PathLike[str], chunks: Any = None) -> Any:
     holders: list[Any] = [state, *state.variables.values()]
     for holder in holders:
         holder.attrs.update(json.loads(holder.attrs.pop(EXTRA_ATTR, "{}")))
-    if manifest["levels"]:
-        state = state.set_index(manifest["levels"])
-    return Stored.kinds[manifest["kind"]].restore(state, manifest["settings"])
+    try:
+        state = state.set_coords(manifest["coordinates"]).set_index(manifest["levels"])
+        return Stored.kinds[manifest["kind"]].restore(state, manifest["settings"])
+    except KeyError as error:
+        raise ValueError(f"{path} has changed since xeof saved it: {error.args[0]}") from None
 
 
 def is_zarr(path: Path) -> bool:
@@ -133,9 +138,11 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
         temporary = Path(folder) / target.name
         try:
             yield temporary
-        except (RuntimeError, OSError):
+        except (RuntimeError, OSError) as error:
             if temporary.is_file():
                 _raise_if_full(temporary, path)
+            if isinstance(error, OSError) and error.filename is None and error.errno:
+                error.filename = str(path)
             raise
         if temporary.is_file():
             with temporary.open("rb+") as written:

@@ -35,6 +35,10 @@ def decoded(variable: xr.DataArray) -> xr.DataArray:
         raw = xr.Dataset({"values": variable.variable.copy(deep=False)})
         # A fill value may be declared on values that were decoded before.
         before, raw["values"].encoding = variable.encoding, {}
+        if variable.dtype.kind == "f" and "missing_value" in variable.attrs:
+            # 1e20 in float32 is not 1e20 in float64.
+            declared = np.asarray(variable.attrs["missing_value"], variable.dtype)
+            raw["values"].attrs["missing_value"] = declared
         values = xr.decode_cf(raw, decode_times=False, decode_timedelta=False, decode_coords=False)
         variable = xr.DataArray(values["values"].variable, variable.coords, name=variable.name)
         variable.encoding = values["values"].encoding | before
@@ -56,8 +60,12 @@ def default_fill(variable: xr.DataArray, extremes: tuple[float, float]) -> float
     """
     encoding, (scale, offset) = variable.encoding, _packing(variable)
     default = None if encoding.get("_FillValue") is not None else netcdf_default(encoding["dtype"])
+    marks = [DEFAULT_FILLS["f4"]]
+    if np.dtype(encoding["dtype"]) == "f4" and isinstance(encoding.get("missing_value"), float):
+        marks.append(encoding["missing_value"] * scale + offset)
     for value, limit, side in zip(extremes, valid_range(variable), (-1, 1), strict=True):
-        if math.isclose(value, DEFAULT_FILLS["f4"], rel_tol=1e-6):
+        # xarray misses a float32 fill value that the file declares in float64.
+        if np.isclose(value, marks, rtol=2e-7, atol=0).any():
             return value
         on_default = default and math.isclose((value - offset) / scale, default, abs_tol=0.5)
         # Packing to the full range puts the true extreme on this same number.

@@ -1,5 +1,6 @@
 """The area of each cell, as given or as the grid implies."""
 
+import re
 from collections.abc import Hashable
 from typing import Any
 
@@ -37,6 +38,8 @@ def cell_areas(data: xr.DataArray, space: dict[Hashable, int], weights: Any) -> 
             f"weights is {got}, which does not align with the cells {space}. Give a DataArray of "
             f"areas, {EXAMPLE}."
         )
+    if areas.dtype.kind not in "fiub":
+        raise TypeError(f"The weights are not numeric ({areas.dtype}). They are areas, {EXAMPLE}.")
     return flatten(areas, space).astype(np.float64), source
 
 
@@ -56,11 +59,14 @@ def normalized(areas: Array, source: str) -> Array:
 
 
 def _automatic(data: xr.DataArray, dims: list[Hashable]) -> tuple[xr.Variable, str]:
-    area = cf.find("area", data, dims)
+    named = re.search(r"area:\s*(\S+)", str({**data.encoding, **data.attrs}.get("cell_measures")))
+    area = data.coords.get(named[1]) if named else None
+    if area is None or not set(area.dims) <= set(dims):
+        area = cf.find("area", data, dims)
     if area is not None:
         return area.variable, f"cell area {area.name!r}"
     lat, lon = cf.find("latitude", data, dims), cf.find("longitude", data, dims)
-    if lat is None or float(abs(lat).max()) > 90.001:
+    if lat is None or not data.size or float(abs(lat).max()) > 90.001:
         return xr.Variable((), 1.0), "none"
     if lon is not None and lat.ndim == 2 and set(lon.dims) == set(lat.dims) and min(lat.shape) > 1:
         return _curvilinear(lat, lon), "curvilinear cell area"
@@ -79,7 +85,7 @@ def _widths(labels: Array) -> Array:
     """The width of each cell along one axis, out to the midpoints between labels."""
     known, position = np.unique(labels, return_inverse=True)
     steps = np.diff(known)
-    if not steps.size or np.ptp(steps) <= EVEN_SPACING * steps.mean() + 4e-5:
+    if not steps.size or not np.ptp(steps) > EVEN_SPACING * steps.mean() + 4e-5:
         return np.ones(len(labels))
     before, after = np.append(steps[0], steps), np.append(steps, steps[-1])
     # A cell at the edge of a cut-out band does not cover the band.
