@@ -119,6 +119,16 @@ def test_curves_with_no_label_or_no_data_are_left_out_and_counted(nothing):
     assert result.residuals.notnull().any("day").sum() == 30
 
 
+def test_f_is_missing_only_where_no_curve_reaches():
+    profiles = cycles(labels("depth", np.arange(30.0)))
+    result = fanova(
+        profiles.where(profiles.depth < 25), labels("site", np.arange(30) % 3), dim="depth"
+    )
+    expected = fanova(profiles[:, :25], labels("site", np.arange(30) % 3), dim="depth")
+    xr.testing.assert_allclose(result.f, expected.f.reindex_like(profiles))
+    assert result.p_value == expected.p_value
+
+
 def test_variables_are_analysed_side_by_side(result):
     both = fanova(WEATHER.reset_coords("region"), "region", dim="day")
     assert_allclose(both.effects.temperature, result.effects)

@@ -70,7 +70,7 @@ def anova(
     between = group_area @ (means @ design.T) ** 2
     total = within + between
     # Where all curves agree, the ratio would be one of rounding errors.
-    own_largest = np.repeat(total.reshape(shape[0], -1).max(axis=1), len(total) // shape[0])
+    own_largest = np.nanmax(total.reshape(shape[0], -1), axis=1).repeat(len(total) // shape[0])
     total[total <= 1e-12 * own_largest] = np.nan
 
     def f_of(share: Array) -> Array:
