@@ -251,6 +251,7 @@ BAD_INPUT = {
     "one time step": (ocean()[:1], {}, "only one time step"),
     "nothing observed": (ocean() * np.nan, {}, "no observed value"),
     "nothing varies": (ocean() * 0, {}, "no variance"),
+    "nothing is left": (ocean(13), {"anomaly": "month", "detrend": True}, "no variance"),
     "infinity": (_spoiled(np.inf), {}, "infinite"),
     "text": (ocean().astype(str), {}, "not numeric"),
     "complex": (ocean() * 1j, {}, "complex"),
