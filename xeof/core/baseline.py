@@ -1,6 +1,6 @@
 """What is removed from each cell before a fit: a mean or a climatology, and a trend."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -20,10 +20,16 @@ class Terms:
     base: Array | None = None
     """The samples that the group means are taken over, if not all."""
     center: bool = True
+    """Remove the mean, or what mean is left by a climatology of the `base` samples."""
 
     @property
     def is_mean(self) -> bool:
         return self.n_seasons == 1 and self.elapsed is None
+
+    def at(self, rows: Array) -> "Terms":
+        """The terms of some of the samples."""
+        elapsed, base = (None if all_ is None else all_[rows] for all_ in (self.elapsed, self.base))
+        return replace(self, season=self.season[rows], elapsed=elapsed, base=base)
 
     def design(self) -> Array:
         """(sample, term): the baseline is `design @ coefficients.T`."""
@@ -62,7 +68,7 @@ def fit_tile(tile: Array, terms: Terms, design: Array) -> Partial:
     # Sums about one of the cell's own values lose no digits, and leave a constant cell exactly 0.
     origin = np.fmax.reduce(tile, axis=0)
     values, seen = (part.astype(np.float64, copy=False) for part in split_gaps(tile - origin))
-    count = seen.sum(axis=0)
+    count = np.maximum(seen.sum(axis=0), 1)
     if terms.is_mean and terms.base is None and terms.center:
         mean = values.sum(axis=0) / count
         squares = np.maximum(np.einsum("ts,ts->s", values, values) - count * mean**2, 0)
@@ -74,11 +80,11 @@ def fit_tile(tile: Array, terms: Terms, design: Array) -> Partial:
         elapsed = terms.elapsed[:, None] * seen
         within = elapsed - _group_means(elapsed, seen, groups)[terms.season] * seen
         leverage = np.einsum("ts,ts->s", within, within)
-        leverage[leverage <= 1e-12 * np.ptp(terms.elapsed) ** 2] = np.inf
+        leverage[leverage <= 1e-12 * np.abs(terms.elapsed).max() ** 2] = np.inf
         slopes.append(np.einsum("ts,ts->s", within, values) / leverage)
         values = values - elapsed * slopes[0]
 
-    if terms.is_mean and terms.base is None:
+    if terms.n_seasons == 1 and terms.base is None and not terms.center:
         means = -origin[None].astype(np.float64)
     else:
         used = seen
@@ -86,7 +92,7 @@ def fit_tile(tile: Array, terms: Terms, design: Array) -> Partial:
             # A cell that the base period never saw falls back on its whole record.
             used = seen * (terms.base[:, None] | (terms.base @ seen == 0))
         means = _group_means(values * used, used, groups)
-        if terms.center and not terms.is_mean:
+        if terms.center and terms.n_seasons > 1 and terms.base is not None:
             means = means + (values - means[terms.season] * seen).sum(axis=0) / count
     values = values - means[terms.season] * seen
     coefficients = np.vstack([means + origin, *slopes]).T

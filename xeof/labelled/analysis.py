@@ -1,7 +1,7 @@
 """What every EOF method shares: anomalies going in, and labelled modes coming out."""
 
 import operator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,13 +10,14 @@ import xarray as xr
 from xeof.blocks import Array, Blocks
 from xeof.core.baseline import Baseline, Terms, fit_baseline
 from xeof.core.pca import Modes
-from xeof.labelled import cf
+from xeof.labelled import cf, grid
 from xeof.labelled.field import Field
 from xeof.labelled.layout import Layout, describe
 
 RESERVED = {
     *("mode", "pcs", "scores", "variance", "variance_fraction", "patterns", "vectors", "mean"),
     *("cycle_position", "climatology", "trend", "cell_weight", "cell_scale", "filled", "trial"),
+    *("analysed", "rotation", "unrotated_mode"),
 }
 
 
@@ -80,8 +81,14 @@ def scales(field: Field, removal: Removal, spread: Array) -> Array:
     total = np.bincount(group, field.area)[group]
     typical = np.sqrt(np.bincount(group, field.area * spread**2)[group] / total)
     typical[typical == 0] = 1
+    if not removal.standardize:
+        return typical
+    _, place, components = np.unique(
+        field.site * len(keys) + group, return_inverse=True, return_counts=True
+    )
+    spread = np.sqrt(np.bincount(place, spread**2) / components)[place]
     # What is left of a constant cell is rounding, which must not be blown up.
-    return np.where(removal.standardize & (spread > 1e-10 * typical), spread, typical)
+    return np.where(spread > 1e-10 * typical, spread, typical)
 
 
 def check_request(field: Field, n: Any, most: int, method: str) -> int:
@@ -116,7 +123,10 @@ def most_modes(field: Field, removal: Removal) -> int:
 def label_modes(
     anomalies: Anomalies, modes: Modes, method: str
 ) -> tuple[xr.Dataset, dict[str, Any]]:
-    """The flat dataset and the settings of a result. Signs are set here."""
+    """The flat dataset and the settings of a result. Signs are set here.
+
+    The settings also hand over the `input`, which a result refers to but never saves.
+    """
     field, removal, scale = anomalies.field, anomalies.removal, anomalies.scale
     layout, modes = field.layout, modes.with_signs(field.rank_in_order)
     own_units = {part.units for part in layout.parts}
@@ -131,6 +141,12 @@ def label_modes(
     }
     for part, source in zip(layout.parts, field.sources, strict=True):
         variables["cell_weight" + part.suffix].attrs["comment"] = source.weighting
+        # A mask that is fixed in time shows in the cells that have weights.
+        if source.mask is not None and set(source.mask.dims) & set(layout.samples.dims):
+            attrs = {"long_name": "whether the value was analysed"}
+            variables["analysed" + part.suffix] = xr.Variable(
+                source.mask.dims, source.mask.data, attrs
+            )
     numbers = np.arange(1, len(modes.variance) + 1, dtype=np.int32)
     state = xr.Dataset(variables, field.data.coords).assign_coords(
         mode=("mode", numbers, {"long_name": "mode number"})
@@ -145,6 +161,7 @@ def label_modes(
         "base_period": period and [None if end is None else str(end) for end in period],
         "trend_origin": _trend_origin(field, removal),
         "total_variance": modes.total_variance,
+        "input": field.data,
     }
     if isinstance(field.data, xr.Dataset):
         state.attrs = dict(field.data.attrs)
@@ -152,7 +169,7 @@ def label_modes(
 
 
 def mode_variables(
-    layout: Layout, modes: Modes, scale: Array, units: str | None
+    layout: Layout, modes: Modes, scale: Array, units: str | None, rotation: str | None = None
 ) -> dict[str, xr.Variable]:
     """The members that have a `mode` dimension. `units` are those of the scaled anomalies."""
     squared = "1" if units == "1" else "({})^2"
@@ -160,14 +177,26 @@ def mode_variables(
     fraction = (modes.variance / modes.total_variance).astype(layout.dtype)
     scores = modes.pcs * np.sqrt(modes.variance)
     patterns = modes.patterns * scale[:, None]
+    pattern = "EOF pattern of {}" if rotation is None else f"{rotation} EOF pattern of {{}}"
+    vector = "unit eigenvector of {}" if rotation is None else f"{rotation} unit vector of {{}}"
     return {
-        **layout.maps("patterns", patterns, ["mode"], "EOF pattern of {}", "{}"),
-        **layout.maps("vectors", modes.vectors, ["mode"], "unit eigenvector of {}", "1"),
+        **layout.maps("patterns", patterns, ["mode"], pattern, "{}"),
+        **layout.maps("vectors", modes.vectors, ["mode"], vector, "1"),
         "pcs": layout.series(modes.pcs, ["mode"], describe("standardized PC", "1")),
         "scores": layout.series(scores, ["mode"], describe("PC score", "{}", units)),
         "variance": xr.Variable("mode", variance, describe("variance of mode", squared, units)),
         "variance_fraction": xr.Variable("mode", fraction, describe("share of variance", "1")),
     }
+
+
+def sorted_cells(layout: Layout, state: xr.Dataset) -> Array:
+    """A distinct number for each cell, which does not depend on how the field is stored."""
+    sites = [
+        grid.sites(state["cell_weight" + part.suffix], list(part.space))[part.valid]
+        for part in layout.parts
+    ]
+    names = np.argsort(np.argsort([str(part.name) for part in layout.parts]))
+    return np.concatenate(sites) * len(names) + layout.per_cell(names)
 
 
 def _trend_origin(field: Field, removal: Removal) -> float | None:
@@ -184,5 +213,11 @@ def _baseline_variables(anomalies: Anomalies) -> dict[str, xr.Variable]:
         levels = levels[:, :-1]
     if removal.anomaly is None:
         return variables | layout.maps("mean", levels[:, 0], [], "mean removed from {}", "{}")
+    if removal.base_period is not None and removal.center:
+        terms = replace(terms_of(anomalies.field, removal), center=False)
+        cycle = fit_baseline(anomalies.values, terms).coefficients[:, : terms.n_seasons]
+        name = "mean departure of {} from the climatology"
+        variables |= layout.maps("mean", levels[:, 0] - cycle[:, 0], [], name, "{}")
+        levels = cycle
     name = f"climatology of {{}} by {removal.anomaly}"
     return variables | layout.maps("climatology", levels, ["cycle_position"], name, "{}")

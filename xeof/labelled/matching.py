@@ -66,7 +66,8 @@ class Matched:
         variable = xr.Variable(names, variable.data, variable.attrs)
         variable = variable.squeeze([dim for dim in names if dim in added])
         variable = variable.transpose(..., *given.dims, missing_dims="ignore")
-        labels = given.coords.to_dataset().drop_dims(set(given.dims) - set(variable.dims))
+        labels = given.coords.to_dataset()
+        labels = labels.drop_dims(set(labels.dims) - set(variable.dims))
         return xr.DataArray(variable, labels.coords, name=given.name)
 
     def wrap(self, variables: Sequence[xr.Variable]) -> Any:
@@ -83,7 +84,7 @@ def match(result: Result, other: xr.DataArray | xr.Dataset) -> Matched:
     """
     parts: list[Part] = []
     fields, blocks, given, positions = [], [], [], []
-    variables = _variables(result.layout, other)
+    variables = variables_for(result.layout, other)
     for part, variable in zip(result.layout.parts, variables, strict=True):
         _check_units(part, variable)
         variable = decoded(variable)
@@ -161,7 +162,8 @@ def with_sample_dim(data: xr.DataArray, space: Sequence[Hashable], fit: Samples)
     return data if dims else data.expand_dims(time)
 
 
-def _variables(layout: Layout, other: Any) -> list[xr.DataArray]:
+def variables_for(layout: Layout, other: Any) -> list[xr.DataArray]:
+    """The variable of `other` that goes with each part of a fit."""
     if not isinstance(other, xr.DataArray | xr.Dataset):
         raise TypeError(
             f"The new data must be a DataArray or a Dataset, not {type(other).__name__}, as in "
@@ -171,12 +173,13 @@ def _variables(layout: Layout, other: Any) -> list[xr.DataArray]:
     if isinstance(other, xr.DataArray) and len(names) == 1:
         return [other]
     have = list(other.data_vars) if isinstance(other, xr.Dataset) else [other.name]
-    if not set(names) <= set(have):
+    if isinstance(other, xr.DataArray) or not set(names) <= set(have):
         raise ValueError(
             f"The fit is to {names}, and the new data hold {have}. Give "
             + (f"a Dataset with {names}." if len(names) > 1 else "one DataArray, as ds['sst'].")
         )
-    return [other[name] for name in names]
+    located = cf.with_geometry(other, layout.samples.dims)
+    return [located[name] for name in names]
 
 
 def _check_units(part: Part, variable: xr.DataArray) -> None:

@@ -30,6 +30,8 @@ class Samples:
     """Each row's time, in years if there are dates. None if the samples have no order."""
     dates: xr.DataArray | None
     """Each row's date."""
+    units: str | None = None
+    """Those of the labels along the last dimension, if it has any."""
 
     @classmethod
     def of(cls, data: xr.DataArray | xr.Dataset, dims: Sequence[Hashable]) -> "Samples":
@@ -48,7 +50,8 @@ class Samples:
             moments = np.tile(orders[-1], math.prod(shape[:-1]))
             times, dates = times[moments], None if dates is None else dates[moments]
         order = np.ravel_multi_index(np.ix_(*orders), shape).ravel()
-        return cls(dims, shape, order, times, dates)
+        units = data[dims[-1]].attrs.get("units", "plain numbers")
+        return cls(dims, shape, order, times, dates, units if dims[-1] in data.coords else None)
 
     @property
     def size(self) -> int:
@@ -92,8 +95,45 @@ class Samples:
             if anomaly == "dayofyear":
                 n_seasons = DAYS_PER_YEAR.get(dates.dt.calendar, n_seasons)
         elapsed = None if trend_origin is None else self.need_times() - trend_origin
-        base = None if base_period is None else self._within(base_period)
+        base = None if base_period is None else self.within(base_period)
+        if base is not None and (far := _far_from(season[base], season, n_seasons)).size:
+            raise ValueError(
+                f"base_period={base_period!r} has no sample in {anomaly} {far[0] + 1}, and a "
+                "climatology needs the whole cycle. Give whole years, as in "
+                "base_period=('1991', '2020')."
+            )
         return Terms(season, n_seasons, elapsed, base, center)
+
+    def terms_like(self, fit: "Samples", anomaly: str | None, trend_origin: float | None) -> Terms:
+        """The terms of a baseline that was fitted at other samples, perhaps in another calendar."""
+        if trend_origin is not None and self.clock != fit.clock:
+            raise ValueError(
+                f"The fit's trend runs along {fit.clock}, and the new samples have {self.clock}. "
+                f"Label them like the fit's, as with other.assign_coords({fit.dims[-1]}=...)."
+            )
+        own, fitted = (samples.terms(anomaly, None, trend_origin) for samples in (self, fit))
+        season = own.season
+        if own.n_seasons != fitted.n_seasons:
+            # The same share of the year. Day 366 is too rare to stretch the others for.
+            last, fitted_last = (min(terms.n_seasons, 365) - 1 for terms in (own, fitted))
+            season = np.rint(season * fitted_last / last).astype(np.intp)
+            season = np.minimum(season, fitted.n_seasons - 1)
+        if (far := _far_from(fitted.season, season, fitted.n_seasons)).size:
+            raise ValueError(
+                f"The fit has no climatology for {anomaly} {far[0] + 1}, which its record never "
+                "samples. Keep to its seasons, as with other.sel(time=other.time.dt.season == "
+                "'DJF'), or use project(other, center='own')."
+            )
+        return Terms(season, fitted.n_seasons, own.elapsed)
+
+    @property
+    def clock(self) -> str:
+        """What `times` counts. Times of different kinds cannot be compared."""
+        if self.times is None:
+            return "no times"
+        if self.dates is not None:
+            return "dates"
+        return f"times in {self.units}" if self.units else f"{self.shape[-1]} unlabelled steps"
 
     def need_times(self) -> Array:
         if self.times is None:
@@ -113,7 +153,8 @@ class Samples:
             )
         return self.dates
 
-    def _within(self, period: Any) -> Array:
+    def within(self, period: Any) -> Array:
+        """Whether each row lies in a period, given by its ends as for `sel`."""
         example = "as in base_period=('1991', '2020')"
         ends = (period.start, period.stop) if isinstance(period, slice) else period
         if not isinstance(ends, tuple | list) or len(ends) != 2:
@@ -121,13 +162,23 @@ class Samples:
         dates = self._need_dates("base_period").values
         known = xr.DataArray(np.unique(dates), dims="date")
         ends = [None if end is None else str(end) for end in ends]
-        inside = known.assign_coords(date=known).sel(date=slice(*ends)).values
+        try:
+            inside = known.assign_coords(date=known).sel(date=slice(*ends)).values
+        except (KeyError, TypeError, ValueError) as error:
+            raise ValueError(f"base_period={period!r} must give two dates, {example}.") from error
         if not inside.size:
             raise ValueError(
                 f"base_period={period!r} holds no sample: the record runs from {dates.min()} to "
                 f"{dates.max()}. Give dates within it, {example}."
             )
         return (dates >= inside[0]) & (dates <= inside[-1])
+
+
+def _far_from(known: Array, seasons: Array, n_seasons: int) -> Array:
+    """The `seasons` that lie more than half a month round the cycle from any of `known`."""
+    seasons = np.unique(seasons)
+    apart = np.abs(seasons[:, None] - np.unique(known))
+    return seasons[np.minimum(apart, n_seasons - apart).min(axis=1) > n_seasons / 23]
 
 
 def _clock(data: xr.DataArray | xr.Dataset, dim: Hashable) -> tuple[Array | None, Any]:

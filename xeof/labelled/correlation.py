@@ -1,0 +1,44 @@
+"""Maps of the correlation of each PC with a field."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import xarray as xr
+
+from xeof.core.baseline import fit_baseline
+from xeof.core.correlation import correlations
+from xeof.labelled.field import load_field
+from xeof.labelled.observations import at_fitted_samples, observed_anomalies
+
+if TYPE_CHECKING:
+    from xeof.labelled.result import Result
+
+LONG_NAME = "correlation of the PC with {}"
+
+
+def correlation(result: Result, data: xr.DataArray | xr.Dataset | None) -> Any:
+    """`Result.correlation`."""
+    pcs = result.layout.samples.sort(result.pcs)
+    if data is None:
+        values = correlations(observed_anomalies(result, None, "correlation"), pcs)
+        maps = result.layout.maps("correlation", values, ["mode"], LONG_NAME, "1")
+        return result.wrap(list(maps.values()), "correlation")
+
+    data, settings = at_fitted_samples(result, data), result.settings
+    names = [data.name] if isinstance(data, xr.DataArray) else list(data.data_vars)
+    logs = {part.name: "log" for part in result.layout.parts if part.log and part.name in names}
+    field = load_field(data, result.layout.samples.dims, None, None, logs)
+    terms = result.layout.samples.terms(
+        settings["anomaly"], settings["base_period"], settings["trend_origin"]
+    )
+    anomalies = fit_baseline(field.values, terms).anomalies(field.values, np.ones(len(field.area)))
+    maps = field.layout.maps("correlation", correlations(anomalies, pcs), ["mode"], LONG_NAME, "1")
+    labels = data.coords.to_dataset().drop_dims(field.layout.samples.dims, errors="ignore")
+    coords = labels.assign_coords(mode=result.state["mode"].variable).coords
+    variables = list(maps.values())
+    if isinstance(data, xr.DataArray):
+        return xr.DataArray(variables[0], coords, name="correlation")
+    parts = field.layout.parts
+    return xr.Dataset({part.name: v for part, v in zip(parts, variables, strict=True)}, coords)
