@@ -2,16 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
+from copy import copy
 from functools import partial
-from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Literal, Self, TypeVar
 
 import numpy as np
 import xarray as xr
 
 from xeof.blocks import Array
+from xeof.labelled.assessment import Tests, assess
+from xeof.labelled.correlation import correlation
+from xeof.labelled.hints import first_mode_hint
 from xeof.labelled.layout import Layout, Part, describe
+from xeof.labelled.matching import with_sample_dim
+from xeof.labelled.orientation import orient
+from xeof.labelled.progress import progress_bar
+from xeof.labelled.projection import project
+from xeof.labelled.rotation import rotate
 from xeof.labelled.samples import Samples
+from xeof.labelled.significance import Significance
 from xeof.labelled.storage import Stored
 
 if TYPE_CHECKING:
@@ -30,6 +40,8 @@ class Result(Stored, Generic[Data], kind="eofs"):
     def __init__(self, state: xr.Dataset, settings: Mapping[str, Any], layout: Layout) -> None:
         super().__init__(state, settings)
         self.layout = layout
+        self.input: xr.DataArray | xr.Dataset | None = self.settings.pop("input", None)
+        """The object that was analysed, not a copy. None once the result has been saved."""
 
     @classmethod
     def restore(cls, state: xr.Dataset, settings: Mapping[str, Any]) -> Self:
@@ -113,7 +125,8 @@ class Result(Stored, Generic[Data], kind="eofs"):
         if season is None:
             raise AttributeError("No climatology was removed. Ask for one with anomaly='month'.")
         cycle = self.member("climatology").rename(cycle_position=season)
-        return cycle.assign_coords({season: np.arange(1, cycle.sizes[season] + 1)})
+        sampled = np.unique(self.layout.samples.terms(season).season)
+        return cycle.isel({season: sampled}).assign_coords({season: sampled + 1})
 
     @property
     def trend(self) -> Data:
@@ -127,11 +140,19 @@ class Result(Stored, Generic[Data], kind="eofs"):
     ) -> Data:
         """The field from the leading `n` modes, in the input's units.
 
-        `pcs`, which may also come first, stands in for the fitted PCs.
+        `pcs`, which may also come first, stands in for the fitted PCs. It may be what `project`
+        returned, or hold only some of the modes.
+
+        >>> import xeof
+        >>> result = xeof.datasets.beckers_rixen()["truth"].eof.pca(3)
+        >>> result.reconstruct(result.pcs.isel(time=0)).dims
+        ('x',)
         """
         if isinstance(n, xr.DataArray):
             n, pcs = None, n
         pcs = self.pcs if pcs is None else pcs
+        if not isinstance(pcs, xr.DataArray):
+            raise TypeError("pcs must be a DataArray, as in reconstruct(result.project(other)).")
         if "mode" in pcs.coords and "mode" not in pcs.dims:
             pcs = pcs.expand_dims("mode")
         if "mode" not in pcs.indexes or not np.isin(pcs["mode"], self.state["mode"]).all():
@@ -148,11 +169,143 @@ class Result(Stored, Generic[Data], kind="eofs"):
             field.attrs = dict(part.attrs)
         return self.wrap(fields, None, pcs)
 
+    def project(
+        self, other: xr.DataArray | xr.Dataset, center: Literal["fit", "own"] = "fit"
+    ) -> xr.DataArray:
+        """The PCs of new data, with the fit's weights and scaling and by its method's own rule.
+
+        Parameters
+        ----------
+        other : DataArray or Dataset
+            On the fit's grid, in any order, and in its units. It may be one image, and may have
+            other gaps and more dimensions. An image with no observation gets NaN.
+        center : "fit" or "own"
+            Remove the fit's mean, climatology and trend, or fit the same terms to `other`, which
+            takes out a model's bias. Each label of a dimension that the fit lacked gets its own.
+
+        Examples
+        --------
+        >>> import xeof
+        >>> field = xeof.datasets.beckers_rixen()
+        >>> result = field["truth"].eof.pca(4)
+        >>> pcs = result.project(field["observed"])
+        >>> round(float(xr.corr(pcs, result.pcs, "time").sel(mode=1)), 2)
+        1.0
+        """
+        return project(self, other, center)
+
+    def rotate(
+        self,
+        method: Literal["varimax", "promax"] = "varimax",
+        n: int | None = None,
+        *,
+        power: float = 4,
+    ) -> Self:
+        """A result with the leading `n` modes rotated, by default all, and the same reconstruction.
+
+        The loadings are scaled by the eigenvalues and Kaiser-normalised. Varimax keeps the PCs
+        uncorrelated. Promax, with its exponent `power`, lets them correlate for simpler patterns.
+
+        >>> import xeof
+        >>> result = xeof.datasets.beckers_rixen()["truth"].eof.pca(4)
+        >>> xr.testing.assert_allclose(result.rotate().reconstruct(), result.reconstruct())
+        """
+        return rotate(self, method, n, power)
+
+    def orient(self, reference: Any, mode: Any = None, *, var: Hashable = None) -> Self:
+        """A result with the signs of its modes set by a reference.
+
+        Parameters
+        ----------
+        reference : dict, DataArray, Dataset or Result
+            A point, such as ``{"lat": 38, "lon": -26}``, where the patterns are to be positive; a
+            pattern that they are to resemble; an index that the PCs are to follow; or another
+            result. A reference with a `mode` dimension sets each mode by its namesake.
+        mode : int or list of int, optional
+            The modes to set. By default all.
+        var : str, optional
+            The variable of a Dataset that a point or a single pattern refers to.
+
+        Examples
+        --------
+        >>> import xeof
+        >>> result = xeof.datasets.beckers_rixen()["truth"].eof.pca(3).orient({"x": 2.0})
+        >>> (result.patterns.sel(x=2.0, method="nearest") > 0).values
+        array([ True,  True,  True])
+        """
+        return orient(self, reference, mode, var)
+
+    def correlation(self, data: xr.DataArray | xr.Dataset | None = None) -> Any:
+        """(mode, *space): the correlation of each PC with each cell's observed anomalies.
+
+        Filled values are never used. `data` may be any field at the fit's times, on any grid. It
+        loses the same kind of baseline as the fit did. A reopened `pca`, `lseof` or `rseof` result
+        does not hold its data, and needs them here.
+
+        >>> import xeof
+        >>> xeof.datasets.beckers_rixen()["truth"].eof.pca(3).correlation().sizes
+        Frozen({'mode': 3, 'x': 50})
+        """
+        return correlation(self, data)
+
+    def significance(
+        self,
+        data: xr.DataArray | xr.Dataset | None = None,
+        *,
+        n: int | None = None,
+        alpha: float = 0.05,
+        permutations: int = 199,
+        resamples: int = 200,
+        block: int | None = None,
+        cells: int | None = None,
+        seed: int = 0,
+        progress: bool | None = None,
+    ) -> Significance:
+        """North's rule, a permutation test and a block bootstrap of the leading modes.
+
+        Only observed values are used. Surrogates and resamples have the gaps too, and are refitted.
+
+        Parameters
+        ----------
+        data : DataArray or Dataset, optional
+            What was analysed. Only a reopened `pca`, `lseof` or `rseof` result needs it.
+        n : int, optional
+            How many modes to test. By default all, up to 10.
+        alpha : float
+            The level of the test. Intervals cover 1 - `alpha`.
+        permutations, resamples : int
+            The numbers of surrogates and of bootstrap resamples. 0 leaves that test out.
+        block : int, optional
+            The samples in a block. By default it follows from the PCs' autocorrelation.
+        cells : int, optional
+            How many cells are refitted. More find weaker modes, and take longer.
+        seed : int
+            Seeds all draws.
+        progress : bool, optional
+            Show a progress bar. By default, only on a terminal or in a notebook.
+
+        Examples
+        --------
+        >>> import xeof
+        >>> tests = xeof.datasets.beckers_rixen()["noisy"].eof.pca(6).significance()
+        >>> bool(tests.significant.sel(mode=1)), bool(tests.significant.sel(mode=6))
+        (True, False)
+        """
+        tests = Tests(n, alpha, permutations, resamples, block, cells, seed)
+        with progress_bar(progress, "significance") as bar:
+            return assess(self, data, tests, bar.update)
+
     def plot(self) -> Figure:
         """A one-page summary: the leading patterns, their PCs and the variances."""
         from xeof.plots import summary
 
         return summary(self)
+
+    def replaced(self, variables: Mapping[str, xr.Variable], **settings: Any) -> Self:
+        """A result of the same class with these variables and settings changed or added."""
+        changed = copy(self)
+        changed.state, changed.settings = self.state.assign(variables), self.settings | settings
+        return changed
 
     def member(self, name: str, keep_name: bool = False) -> Data:
         """The stored variables `<name>` or `<name>_<variable>`, shaped like the input."""
@@ -167,11 +320,11 @@ class Result(Stored, Generic[Data], kind="eofs"):
         The sample coordinates are the fit's own, or else those of `samples`.
         """
         labels = self.state.coords.to_dataset()
-        if samples is not None and not samples.coords.to_dataset().drop_dims("mode").equals(
-            self.pcs.coords.to_dataset().drop_dims("mode")
-        ):
-            labels = labels.drop_dims(self.layout.samples.dims, errors="ignore")
-            labels = labels.assign_coords(samples.isel(mode=[]).drop_vars("mode").coords)
+        if samples is not None:
+            own, fitted = (s.coords.to_dataset().drop_dims("mode") for s in (samples, self.pcs))
+            if not own.equals(fitted) or set(samples.dims) != set(self.pcs.dims):
+                labels = labels.drop_dims(self.layout.samples.dims, errors="ignore")
+                labels = labels.drop_vars(own.coords, errors="ignore").assign_coords(own.coords)
         dims = {dim for variable in variables for dim in variable.dims}
         labels = labels.drop_dims([dim for dim in labels.dims if dim not in dims])
         parts = self.layout.parts
@@ -185,13 +338,10 @@ class Result(Stored, Generic[Data], kind="eofs"):
         anomaly, origin = self.settings["anomaly"], self.settings["trend_origin"]
         names = ["mean" if anomaly is None else "climatology"] + ["trend"] * (origin is not None)
         coefficients = np.column_stack([self.layout.columns(self.state, name) for name in names])
-        design = samples.terms(anomaly, trend_origin=origin).design()
-        if design.shape[1] != coefficients.shape[1]:
-            raise ValueError(
-                "The climatology is by day of the year in another calendar. Convert the dates, as "
-                "with other.convert_calendar(da.time.dt.calendar)."
-            )
-        return design, coefficients
+        terms = samples.terms_like(self.layout.samples, anomaly, origin)
+        if anomaly is not None and self.settings["base_period"] and self.settings["center"]:
+            coefficients[:, : terms.n_seasons] += self.layout.columns(self.state, "mean")[:, None]
+        return terms.design(), coefficients
 
     def facts(self) -> dict[str, str]:
         """What the repr shows, by heading."""
@@ -201,9 +351,11 @@ class Result(Stored, Generic[Data], kind="eofs"):
             weighting = self.state["cell_weight" + part.suffix].attrs["comment"]
             name = "cells" if part.name is None else f"cells of {part.name}"
             facts[name] = f"{len(part.valid):,} of {_sizes(part.space)}; weights: {weighting}"
+        period = settings["base_period"]
+        over = f" of {period[0] or 'the start'} to {period[1] or 'the end'}" if period else ""
         removed = {
-            "mean": settings["center"] and not settings["anomaly"],
-            f"climatology by {settings['anomaly']}": settings["anomaly"],
+            f"mean{over}": (settings["center"] or period) and not settings["anomaly"],
+            f"climatology{over} by {settings['anomaly']}": settings["anomaly"],
             "trend": settings["trend_origin"] is not None,
             "standard deviation": settings["standardize"],
         }
@@ -211,6 +363,11 @@ class Result(Stored, Generic[Data], kind="eofs"):
         shares = self.variance_fraction.values
         leading = ", ".join(f"{share:.1%}" for share in shares[:6]) + ", ..." * (self.n > 6)
         facts["variance"] = f"{leading} ({shares.sum():.1%} in all)"
+        if rotation := settings.get("rotation"):
+            power = f", power {rotation['power']:g}" if "power" in rotation else ""
+            facts["rotation"] = f"{rotation['method']} of the first {rotation['n']} modes{power}"
+        if hint := first_mode_hint(self):
+            facts["note"] = hint
         return facts
 
     @property
@@ -219,12 +376,8 @@ class Result(Stored, Generic[Data], kind="eofs"):
 
     def _expand(self, pcs: xr.DataArray, undo_log: bool) -> list[xr.Variable]:
         """The baseline plus the modes of `pcs`, for each variable."""
-        single = [
-            dim for dim in self.layout.samples.dims if dim in pcs.coords and dim not in pcs.dims
-        ]
-        if pcs.ndim == 1 and not single:
-            single = [self.layout.samples.dims[-1]]
-        pcs = pcs.expand_dims(single)
+        given, pcs = pcs.dims, with_sample_dim(pcs, ["mode"], self.layout.samples)
+        single = [dim for dim in pcs.dims if dim not in given]
         samples = Samples.of(pcs, [dim for dim in pcs.dims if dim != "mode"])
         design, coefficients = self.baseline_at(samples)
         patterns = self.layout.columns(self.state.sel(mode=pcs["mode"].values), "patterns")
