@@ -9,8 +9,12 @@ from xeof.labelled.result import Result
 from xeof.labelled.storage import open_result
 from xeof.methods.compare import compare
 from xeof.methods.dineof import dineof
+from xeof.methods.fanova import fanova
+from xeof.methods.fill import fill
+from xeof.methods.fpca import fpca
 from xeof.methods.lseof import lseof
 from xeof.methods.pca import pca
+from xeof.methods.propagate import propagate
 from xeof.methods.rseof import rseof
 
 __version__ = version("xeof")
@@ -22,9 +26,13 @@ __all__ = [
     "compare",
     "datasets",
     "dineof",
+    "fanova",
+    "fill",
+    "fpca",
     "lseof",
     "open_result",
     "pca",
     "plots",
+    "propagate",
     "rseof",
 ]

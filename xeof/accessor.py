@@ -8,6 +8,9 @@ import xarray as xr
 
 from xeof.methods.compare import compare
 from xeof.methods.dineof import dineof
+from xeof.methods.fanova import fanova
+from xeof.methods.fill import fill
+from xeof.methods.fpca import fpca
 from xeof.methods.lseof import lseof
 from xeof.methods.pca import pca
 from xeof.methods.rseof import rseof
@@ -31,6 +34,9 @@ class EOFAccessor:
 
     compare = _delegate(compare)
     dineof = _delegate(dineof)
+    fanova = _delegate(fanova)
+    fill = _delegate(fill)
+    fpca = _delegate(fpca)
     lseof = _delegate(lseof)
     pca = _delegate(pca)
     rseof = _delegate(rseof)

@@ -1,7 +1,7 @@
 """Run kernels over blocks of cells. Only this package knows about threads and dask."""
 
 from xeof.blocks.executor import Blocks
-from xeof.blocks.fields import evaluate
+from xeof.blocks.fields import evaluate, hold
 from xeof.blocks.kernels import Array, Partial, PerCell
 from xeof.blocks.threads import single_threaded_blas, thread_map
 
@@ -11,6 +11,7 @@ __all__ = [
     "Partial",
     "PerCell",
     "evaluate",
+    "hold",
     "single_threaded_blas",
     "thread_map",
 ]

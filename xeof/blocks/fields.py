@@ -50,6 +50,11 @@ def evaluate(
     )
 
 
+def hold(array: Any) -> Any:
+    """Compute a dask array now and keep it where it is, still as a dask array."""
+    return array if isinstance(array, np.ndarray) else array.persist()
+
+
 def _evaluate(
     kernel: Kernel, dtype: DTypeLike, mapper: Any, series: Array, maps: Array, *fields: Array
 ) -> Array:

@@ -90,12 +90,7 @@ def draw_sample(
         share = 0.01 if validation == "classic" else holdout.RANDOM_SHARE
         holdouts = [holdout.random_points(seen, site[cells], share, rng)]
     else:
-        column = np.full(len(site), len(cells))
-        column[cells] = np.arange(len(cells))
-        held = np.zeros((n_samples, len(cells) + 1), dtype=bool)
-        held[validation[0], column[validation[1]]] = True
-        held = held[:, :-1] & seen
-        holdouts = [held & (seen & ~held).any(axis=0)]
+        holdouts = [holdout.given_points(seen, cells, *validation)]
     if not holdouts[0].any():
         raise ValueError(
             "validation holds out no observed value, or only every observation of a cell. It must "
@@ -112,13 +107,10 @@ def dineof(
     The search and the iteration to convergence run on the sample. All cells are then read twice:
     to refit the basis, and to solve for their own coefficients.
     """
-    # Each grid keeps its share of the weight, however thinly it was sampled.
-    own_grid, area = grid[sample.cells], problem.area[sample.cells]
-    area = area * np.bincount(grid, problem.area)[own_grid] / np.bincount(own_grid, area)[own_grid]
     sampled = replace(
         problem,
         anomalies=Blocks.split(sample.anomalies),
-        area=area,
+        area=sample_areas(problem.area, grid, sample.cells),
         level=problem.level[sample.cells],
     )
     search = Search(
@@ -132,6 +124,12 @@ def dineof(
     coefficients = fit_cells(model, problem)
     converged, refit = stopping.check(change), partial(_refit, model)
     return GapFit(model.basis, coefficients, search.trials, best.trial, converged, refit)
+
+
+def sample_areas(area: Array, grid: Array, cells: Array) -> Array:
+    """The areas of the sampled cells, scaled so that each grid keeps its share of the weight."""
+    own = grid[cells]
+    return area[cells] * np.bincount(grid, area)[own] / np.bincount(own, area[cells])[own]
 
 
 def _hide(anomalies: Array, held: Array, problem: Problem, terms: Terms) -> Fold:

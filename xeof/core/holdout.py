@@ -44,6 +44,16 @@ def random_points(seen: Array, site: Array, share: float, rng: np.random.Generat
     return spare & (draw <= np.partition(draws, last)[last])
 
 
+def given_points(seen: Array, cells: Array, rows: Array, columns: Array) -> Array:
+    """Hide the values at (`rows`, `columns`) of a matrix, of which `seen` has the `cells`."""
+    position = np.full(max(cells.max(), columns.max(initial=0)) + 1, len(cells))
+    position[cells] = np.arange(len(cells))
+    held = np.zeros((len(seen), len(cells) + 1), dtype=bool)
+    held[rows, position[columns]] = True
+    held = held[:, :-1] & seen
+    return held & (seen & ~held).any(axis=0)
+
+
 def clouds(seen: Array, site: Array, count: int, rng: np.random.Generator) -> list[Array]:
     """Make `count` holdouts, each by laying the gaps of some images over others.
 
@@ -66,3 +76,26 @@ def clouds(seen: Array, site: Array, count: int, rng: np.random.Generator) -> li
             held |= random_points(seen & ~held, site, RANDOM_SHARE, rng)
         holdouts.append(held)
     return holdouts
+
+
+def clouds_over_all(seen: Array, site: Array, rows: Array, rng: np.random.Generator) -> Array:
+    """A holdout for each of the images `rows`, from the gaps of another."""
+    donors = (rows + rng.integers(1, len(seen), len(rows))) % len(seen)
+    held = seen[rows] & ~seen[donors]
+    if held.sum() < FEWEST_POINTS:
+        sites, column = np.unique(site, return_inverse=True)
+        held |= seen[rows] & (rng.random((len(rows), len(sites))) < CLOUD_SHARE)[:, column]
+    return held
+
+
+def runs(size: int, at_end: bool, rng: np.random.Generator) -> Array:
+    """Which of `size` images to hide whole: a fifth of them in one run, and some single ones.
+
+    A run at the end of the record stands for a later period.
+    """
+    hidden = np.zeros(size, dtype=bool)
+    hidden[rng.choice(size, size // 10, replace=False)] = True
+    length = max(1, size // 5)
+    start = size - length if at_end else rng.integers(max(1, size - 2 * length))
+    hidden[start : start + length] = True
+    return hidden

@@ -127,7 +127,7 @@ def _refit_basis(model: Model, problem: Problem, *sums: Array) -> Model:
     penalty = model.penalty(size**2, problem.coverage)
     series = solve_ridge(normal, penalty, rhs)
     if model.smoothing is not None:
-        memory = _persistence(series, normal[first == second])
+        memory = persistence(series, normal[first == second].mean(axis=0))
         memory += model.smoothing * (1 - memory)
         series = _solve_in_time(normal, penalty, rhs, memory, problem.steps)
 
@@ -183,9 +183,8 @@ def _sweep_tile(tile: Array, keep: bool, *operands: Array) -> Partial:
     )
 
 
-def _persistence(series: Array, information: Array) -> Array:
+def persistence(series: Array, coverage: Array) -> Array:
     """Each mode's correlation from one sample to the next, trusting well-observed pairs most."""
-    coverage = information.mean(axis=0)
     trust = coverage[1:] * coverage[:-1]
     earlier, later = series[:, :-1], series[:, 1:]
     correlation = 2 * (earlier * later) @ trust / ((earlier**2 + later**2) @ trust + 1e-300)

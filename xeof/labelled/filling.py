@@ -1,178 +1,147 @@
 """Run a gap filler on a loaded field, and label what comes back."""
 
-from collections.abc import Callable, Hashable, Mapping
-from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from xeof.blocks import Array, Blocks, PerCell
-from xeof.core.baseline import Baseline
-from xeof.core.classic import classic_dineof
-from xeof.core.dineof import GapFit, Sample, Stopping, dineof, draw_sample
+from xeof.blocks import Array, Blocks, PerCell, hold
 from xeof.core.linalg import fill_nan
-from xeof.core.lowrank import Problem
+from xeof.core.local.calibration import Calibration
 from xeof.core.pca import pca
-from xeof.labelled.analysis import (
-    Anomalies,
-    Removal,
-    check_request,
-    label_modes,
-    most_modes,
-    remove_baseline,
-    terms_of,
-)
-from xeof.labelled.field import Field, for_variable
-from xeof.labelled.filled import FilledResult
-from xeof.labelled.validation import held_points, report
+from xeof.labelled.analysis import Removal, label_modes, remove_baseline
+from xeof.labelled.estimate import Estimate, Request, Validation, estimate_gaps
+from xeof.labelled.field import Field, _Load, for_variable
+from xeof.labelled.filled import FilledResult, model_variables
+from xeof.labelled.lattice import Lattice
+from xeof.labelled.model import Filler, keep_unfilled, masked
+from xeof.labelled.rehearsal import gather_study, users_cases
+from xeof.labelled.validation import report
 
-Limits = tuple[float | None, float | None]
-Bounds = Limits | Mapping[Hashable, Limits | None] | None
-Validation = str | xr.DataArray | None
-
-MOST_MODES = 64
-"""The cap on the rank when the user sets none."""
-CLASSIC_MODES = 30
-REPEATS_OF_A_CONSTANT = 4
-STOPPING = {False: (5e-3, 100), True: (1e-3, 300)}
-"""The tolerance and the iteration cap, by `classic`."""
-
-
-@dataclass(frozen=True)
-class Request:
-    """The keywords that only gap fillers take."""
-
-    n: int | None = None
-    classic: bool = False
-    bounds: Bounds = None
-    validation: Validation = None
-    seed: int = 0
-    tol: float | None = None
-    max_iter: int | None = None
-    tick: Callable[[], object] = lambda: None
-
-    def stopping(self) -> Stopping:
-        tol, max_iter = STOPPING[bool(self.classic)]
-        tol = tol if self.tol is None else self.tol
-        max_iter = max_iter if self.max_iter is None else self.max_iter
-        if not (tol > 0 and max_iter >= 1):
-            raise ValueError(
-                f"tol={tol} and max_iter={max_iter} must be positive, as in "
-                "dineof(tol=1e-3, max_iter=300)."
-            )
-        return Stopping(tol, max_iter, self.tick)
-
-
-@dataclass(frozen=True)
-class Estimate:
-    """A fit that estimates each value as `series @ maps.T`, in the units of the analysis."""
-
-    series: Array
-    maps: Array
-    scale: Array
-    """What the anomalies of each cell were divided by."""
-    sample: Sample
-    fit: GapFit
+__all__ = ["Request", "Validation", "estimate_gaps", "fill_gaps"]
 
 
 def fill_gaps(field: Field, removal: Removal, request: Request) -> FilledResult:
-    """Fit the low-rank model, fill the gaps with it, and take the EOFs of the filled field."""
-    layout = field.layout
+    """Fit the model, fill the gaps with it, and take the EOFs of the filled field."""
+    layout, samples = field.layout, field.layout.samples
     names = [part.name for part in layout.parts]
+    pairs = list(zip(layout.parts, field.sources, strict=True))
     limits = [
         _limits(for_variable(request.bounds, "bounds", source.data, names), part.log)
-        for part, source in zip(layout.parts, field.sources, strict=True)
+        for part, source in pairs
     ]
+    request.support.check(samples)
     estimate = estimate_gaps(field, removal, request)
-    state, settings = _modes_of_filled(field, removal, request, estimate, limits)
-    series = layout.samples.unsort(estimate.series)
-    for part, source, limit in zip(layout.parts, field.sources, limits, strict=True):
+    variables, validation = report(field, estimate.sample, estimate.fit, estimate.scale)
+    lattices = [Lattice.of(source.data, part, samples) for part, source in pairs]
+    study, cells = gather_study(field, estimate, lattices, request.seed)
+    calibration = Calibration(study, estimate.groups, request.local)
+    if request.local:
+        scores = calibration.tune(users_cases(study, cells, estimate.held))
+        for part, score in zip(layout.parts, scores, strict=True):
+            keys = [name + part.suffix for name in ("rmse", "eof_rmse", "points")]
+            validation |= dict(zip(keys, score, strict=True))
+        request.tick()
+
+    complete = []
+    for number, (part, source) in enumerate(pairs):
+        filler = Filler(
+            lattices[number],
+            estimate.series,
+            estimate.maps,
+            estimate.n_fixed,
+            estimate.units[number],
+            limits[number],
+        )
         given = source.data.variable
-        operands = (layout.samples.dims, series.astype(part.dtype), part.scatter(estimate.maps))
-        filled = part.field(partial(_fill_output, limit, part.log), *operands, given)
+        observed = masked(given, source.mask)
+        correction = filler.correction(observed, calibration["stages"][number])
+        if correction is not None:
+            # The EOFs below need it now, and the lazy fill will need it again.
+            correction = correction.copy(data=hold(correction.data))
+        complete.append(filler.filled(observed, correction))
+        coverage = source.per_sample / _cells_by_sample(field, number)
+        allowed = request.support.where(observed, part, samples, coverage)
+        filled, flags = keep_unfilled(complete[-1], given, source.mask, allowed)
+        attrs = {"long_name": "share of the cells that was observed", "units": "1"}
+        own = {
+            "filled": filled,
+            "was_filled": flags,
+            "observed_fraction": layout.series(coverage, [], attrs),
+        }
         if source.mask is not None:
-            filled = filled.where(source.mask, given)
-        filled.attrs = dict(part.attrs)
-        flags = filled.notnull() & given.isnull()
-        flags.attrs = {"long_name": "whether the value was filled"}
-        state["filled" + part.suffix], state["was_filled" + part.suffix] = filled, flags
-    variables, settings["validation"] = report(field, estimate.sample, estimate.fit, estimate.scale)
-    settings["bounds"] = [[None if np.isinf(end) else end for end in limit] for limit in limits]
-    settings["seed"] = request.seed
+            own["analysis_mask"] = xr.Variable(
+                source.mask.dims, source.mask.data, {"long_name": "whether the value was analysed"}
+            )
+        variables |= {name + part.suffix: variable for name, variable in own.items()}
+        request.tick()
+
+    values = _load(field, complete) if request.local else _filled_view(field, estimate, limits)
+    anomalies = remove_baseline(field, removal, values)
+    n = estimate.fit.chosen.rank if request.n is None else request.n
+    modes = pca(anomalies.blocks, field.area, n, samples.size - 1)
+    method = "fill" if request.local else "classic dineof" if request.classic else "dineof"
+    state, settings = label_modes(anomalies, modes, method)
+    weight = estimate.problem.area / estimate.problem.area.sum() / estimate.scale**2
+    variables |= model_variables(layout, estimate.series, estimate.maps, weight)
+    settings |= {
+        "validation": validation,
+        "bounds": limits,
+        "seed": request.seed,
+        "min_coverage": request.support.min_coverage,
+        "n_fixed": estimate.n_fixed,
+        "units": estimate.units,
+        "calibration": calibration,
+    }
     return FilledResult(state.assign(variables), settings, layout)
 
 
-def estimate_gaps(field: Field, removal: Removal, request: Request) -> Estimate:
-    """Fit the low-rank model to the observed values."""
-    most = most_modes(field, removal)
-    cap = min(most, CLASSIC_MODES if request.classic else MOST_MODES)
-    n = check_request(field, cap if request.n is None else request.n, most, "dineof")
-    rank, stopping = min(n, field.layout.samples.size - 1), request.stopping()
-    held = held_points(field, request.validation, request.classic)
-    # A fill needs each cell's level, whatever the user wants the EOFs taken about.
-    terms = replace(terms_of(field, removal), center=True, base=None)
-    anomalies = remove_baseline(field, removal, terms=terms)
-    constant = (anomalies.baseline.spread == 0) & (field.count >= REPEATS_OF_A_CONSTANT)
-    constant &= terms.is_mean and not request.classic
-    area = np.where(constant, 0, field.area)
-    level = _level(anomalies, area) if terms.is_mean else np.zeros(len(area))
-
-    baseline = anomalies.baseline
-    if request.classic and terms.is_mean:
-        level = _level(anomalies, field.count)
-        mean = baseline.coefficients - level[:, None]
-        baseline = Baseline(baseline.design, mean, np.hypot(baseline.spread, level))
-    size = np.average((baseline.spread / anomalies.scale) ** 2, weights=area * field.count)
-    scale = anomalies.scale * np.sqrt(size)
-    problem = Problem(
-        anomalies=baseline.anomalies(field.values, scale, np.float32),
-        area=area,
-        level=level / scale,
-        coverage=float(np.average(field.count, weights=area)) / field.layout.samples.size,
-        steps=field.layout.samples.steps,
+def _cells_by_sample(field: Field, number: int) -> Array:
+    """How many of a variable's cells each row could have shown, which a moving mask changes."""
+    part, mask, samples = (
+        field.layout.parts[number],
+        field.sources[number].mask,
+        field.layout.samples,
     )
-    rng = np.random.default_rng(request.seed)
-    sample = draw_sample(problem, field.grid, field.site, rank, held, rng)
-    if request.classic:
-        fit = classic_dineof(problem.anomalies, sample, rank, stopping)
-    else:
-        fit = dineof(problem, sample, field.grid, terms, rank, stopping)
-    loadings = fit.coefficients * np.where(constant, 0, scale)[:, None]
-    series = np.hstack([baseline.design, fit.basis])
-    return Estimate(series, np.hstack([baseline.coefficients, loadings]), scale, sample, fit)
+    if mask is None or not set(mask.dims) & set(samples.dims):
+        return np.array(len(part.valid))
+    valid = xr.Variable(list(part.space), part.scatter(np.ones(part.cells.stop, bool), False, bool))
+    count = (
+        (mask & valid)
+        .sum(list(part.space))
+        .set_dims(dict(zip(samples.dims, samples.shape, strict=True)))
+    )
+    return np.maximum(samples.sort(xr.DataArray(count)), 1)
 
 
-def _level(anomalies: Anomalies, weight: Array) -> Array:
-    """How far each cell's mean lies above its variable's."""
-    layout, means = anomalies.field.layout, anomalies.baseline.coefficients[:, 0]
-    weight = weight + 1e-300
-    overall = [np.average(means[part.cells], weights=weight[part.cells]) for part in layout.parts]
-    return means - layout.per_cell(overall)
+def _load(field: Field, variables: list[xr.Variable]) -> Blocks:
+    samples = field.layout.samples
+    order = None if (np.diff(samples.order) > 0).all() else samples.order
+    return Blocks.join(
+        [
+            Blocks.load(
+                _Load(order, part.log), [own.transpose(*samples.dims, ...).data], len(samples.dims)
+            )[0]
+            for part, own in zip(field.layout.parts, variables, strict=True)
+        ]
+    )
 
 
-def _modes_of_filled(
-    field: Field, removal: Removal, request: Request, estimate: Estimate, limits: list[Any]
-) -> tuple[xr.Dataset, dict[str, Any]]:
-    layout = field.layout
-    ends = None
-    if np.isfinite(limits).any():
+def _filled_view(field: Field, estimate: Estimate, limits: list[Any]) -> Blocks:
+    """The field's blocks with their gaps filled on the fly, so the source is not read again."""
+    layout, ends = field.layout, None
+    own = np.array(limits, dtype=np.float64)
+    if np.isfinite(own).any():
+        logs = [part.log for part in layout.parts]
         with np.errstate(divide="ignore"):
-            own = [
-                np.log(np.maximum(limit, 0)) if part.log else limit
-                for part, limit in zip(layout.parts, limits, strict=True)
-            ]
-        ends = PerCell(np.array(own)[layout.per_cell(range(len(own)))])
+            own[logs] = np.log(own[logs].clip(0))
+        own = np.where(np.isnan(own), [-np.inf, np.inf], own)
+        ends = PerCell(own[layout.per_cell(range(len(own)))])
     series, maps = (array.astype(layout.dtype) for array in (estimate.series, estimate.maps))
-    filled: Blocks = field.values.then(_fill_tile, series, PerCell(maps), ends)
-    anomalies = remove_baseline(field, removal, filled)
-    n = estimate.fit.chosen.rank if request.n is None else request.n
-    modes = pca(anomalies.blocks, field.area, n, layout.samples.size - 1)
-    return label_modes(anomalies, modes, "classic dineof" if request.classic else "dineof")
+    return field.values.then(_fill_tile, series, PerCell(maps), ends)
 
 
-def _limits(bounds: Any, log: bool) -> tuple[float, float]:
+def _limits(bounds: Any, log: bool) -> list[float | None]:
     try:
         low, high = (None, None) if bounds is None else bounds
         low, high = -np.inf if low is None else float(low), np.inf if high is None else float(high)
@@ -183,16 +152,9 @@ def _limits(bounds: Any, log: bool) -> tuple[float, float]:
             f"bounds={bounds!r} must be a lower and a higher limit, as in bounds=(0, 100) or "
             "bounds=(-1.8, None)."
         )
-    return low, high
+    return [None if np.isinf(end) else end for end in (low, high)]
 
 
 def _fill_tile(tile: Array, series: Array, maps: Array, ends: Array | None) -> Array:
     guess = series @ maps.T
     return fill_nan(tile, guess if ends is None else guess.clip(*ends.T.astype(guess.dtype)))
-
-
-def _fill_output(limits: Any, log: bool, series: Array, maps: Array, given: Array) -> Array:
-    guess = series @ maps.T
-    if log:
-        np.exp(guess, out=guess)
-    return fill_nan(given, guess.clip(*limits) if np.isfinite(limits).any() else guess)

@@ -8,9 +8,9 @@ import xarray as xr
 from xeof.blocks import Array
 from xeof.core.dineof import GapFit, Sample
 from xeof.labelled.field import Field, boolean
-from xeof.labelled.filled import PREFIX
 from xeof.labelled.layout import describe
 
+PREFIX = "validation_"
 NO_FILTER = -1.0
 
 

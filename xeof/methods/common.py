@@ -34,12 +34,32 @@ mask : DataArray, optional
     True where the field is analysed. It may vary in time.
 transform : "log", optional
     Analyse the natural log. For a Dataset, a dict by variable, as for `weights` and `mask`."""
+FILLING_PARAMETERS = """\
+bounds : (low, high), optional
+    Physical limits for filled values. Either may be None. For a Dataset, a dict by variable.
+min_coverage : float
+    Leave the gaps of an image open if less than this share of it was observed.
+max_gap : int or duration, optional
+    Leave a cell's gap open if it lasts more than this many samples, or if the observations on
+    either side are further apart than a duration such as ``"10D"``.
+validation : "clouds", "random" or DataArray, optional
+    Which observations are held out to choose the settings. By default cloud shapes, or 1% of
+    random points if `classic`. They are all put back for the final fit.
+seed : int
+    Seeds the holdout.
+tol, max_iter : optional
+    Stop when the misfit to the observations changes by less than this share (0.005), or if
+    `classic`, the gaps by less than this many standard deviations (0.001). Warn if that takes
+    more than `max_iter` iterations (100, or 300 if `classic`).
+progress : bool, optional
+    Show a progress bar. By default, only on a terminal or in a notebook."""
 
 
 def shared_parameters(function: Function) -> Function:
-    """Write the common keywords into a docstring, in place of "{shared}"."""
+    """Write the common keywords into a docstring, in place of "{shared}" and "{filling}"."""
     summary, _, body = (function.__doc__ or "").partition("\n")
-    function.__doc__ = f"{summary}\n{dedent(body)}".replace("{shared}", SHARED_PARAMETERS)
+    body = dedent(body).replace("{shared}", SHARED_PARAMETERS)
+    function.__doc__ = f"{summary}\n{body}".replace("{filling}", FILLING_PARAMETERS)
     return function
 
 

@@ -1,10 +1,12 @@
 """`xeof.dineof`."""
 
 from xeof.labelled.analysis import Removal
+from xeof.labelled.estimate import Bounds, Request, Validation
 from xeof.labelled.field import Dims, load_field
 from xeof.labelled.filled import FilledResult
-from xeof.labelled.filling import Bounds, Request, Validation, fill_gaps
+from xeof.labelled.filling import fill_gaps
 from xeof.labelled.result import Data
+from xeof.labelled.support import Gap, Support
 from xeof.methods.common import Mask, Period, Transform, Weights, progress_bar, shared_parameters
 
 
@@ -24,6 +26,8 @@ def dineof(
     mask: Mask = None,
     transform: Transform = None,
     bounds: Bounds = None,
+    min_coverage: float = 0.0,
+    max_gap: Gap = None,
     validation: Validation = None,
     seed: int = 0,
     tol: float | None = None,
@@ -40,19 +44,7 @@ def dineof(
     classic : bool
         Run the algorithm of Beckers and Rixen (2003): no shrinkage, time filter or weights.
     {shared}
-    bounds : (low, high), optional
-        Physical limits for filled values. Either may be None. For a Dataset, a dict by variable.
-    validation : "clouds", "random" or DataArray, optional
-        Which observations are held out to choose the settings. By default cloud shapes, or 1% of
-        random points if `classic`. They are all put back for the final fit.
-    seed : int
-        Seeds the holdout.
-    tol, max_iter : optional
-        Stop when the misfit to the observations changes by less than this share (0.005), or if
-        `classic`, the gaps by less than this many standard deviations (0.001). Warn if that takes
-        more than `max_iter` iterations (100, or 300 if `classic`).
-    progress : bool, optional
-        Show a progress bar. By default, only on a terminal or in a notebook.
+    {filling}
 
     Examples
     --------
@@ -67,5 +59,6 @@ def dineof(
     field = load_field(data, dim, weights, mask, transform)
     removal = Removal(center, standardize, anomaly, base_period, detrend)
     with progress_bar(progress, "dineof") as bar:
-        request = Request(n, classic, bounds, validation, seed, tol, max_iter, bar.update)
+        support = Support(min_coverage, max_gap)
+        request = Request(n, classic, bounds, validation, seed, tol, max_iter, bar.update, support)
         return fill_gaps(field, removal, request)

@@ -1,0 +1,99 @@
+"""The standard error of each filled value, as a regression fitted to held-out errors."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from xeof.blocks import Array, thread_map
+from xeof.core.local.study import Case
+from xeof.core.local.tile import Tile, expand
+
+RIDGE = 0.01
+MOST_VALUES = 50_000
+SMALLEST_VARIANCE = 1e-10
+COVERED, QUANTILE = 0.95, 1.959964
+
+
+def variance(tile: Tile, doubt: Array, model: Sequence[float]) -> Array:
+    """exp(b0 + sum b_j f_j) over the features f, but at least what the modes' doubt implies.
+
+    `model` is the typical residual variance, and then the coefficients b. The floor takes over in
+    runs of empty images longer than any that was rehearsed.
+    """
+    typical, intercept, *slopes = model
+    total = np.full(tile.residual.shape, intercept, np.float32)
+    for slope, feature in zip(slopes, _features(tile, doubt, typical), strict=False):
+        total += slope * feature
+    return np.maximum(np.exp(total, out=total), _unknown(tile, doubt**2), out=total)
+
+
+def fit_variance(cases: Sequence[Case], errors: Sequence[Array]) -> list[float]:
+    """A gamma regression of the squared errors with a log link, by Fisher scoring.
+
+    Real errors have heavy tails, so the scale is set midway, in logs, between the one that gives
+    them unit variance and the one that puts 95% of them within 1.96 standard errors.
+    """
+    if not cases:
+        return [1.0, 0.0]
+    seen = sum(float(case.tile.seen.sum()) for case in cases)
+    typical = sum(float(np.vdot(c.tile.zeroed, c.tile.zeroed)) for c in cases) / max(seen, 1)
+    typical += SMALLEST_VARIANCE
+    stride = 1 + sum(map(len, errors)) // MOST_VALUES
+
+    def rows(case: Case) -> Array:
+        at = np.unravel_index(np.flatnonzero(case.held)[::stride], case.held.shape)
+        features = _features(case.tile, case.doubt, typical)
+        return np.stack([np.broadcast_to(f, case.held.shape)[at] for f in features], axis=1)
+
+    features = np.concatenate(list(thread_map(rows, cases)), dtype=np.float64)
+    squares = np.concatenate([own[::stride] for own in errors], dtype=np.float64) ** 2
+    squares += SMALLEST_VARIANCE
+    # A feature that hardly varied in the rehearsals must not be trusted where it does.
+    centre, spread = features.mean(axis=0), np.maximum(features.std(axis=0), 0.1)
+    design = np.column_stack([np.ones(len(squares)), (features - centre) / spread])
+    ridge = np.append(0, np.full(len(centre), RIDGE * len(squares) + 10))
+    information = design.T @ design + np.diag(ridge)
+    coefficients = np.append(np.log(squares.mean()), np.zeros(len(centre)))
+    for _ in range(40):
+        ratio = np.minimum(squares * np.exp(-design @ coefficients), 50)
+        step = np.linalg.solve(information, design.T @ (ratio - 1) - ridge * coefficients)
+        coefficients += step / max(1, 2 * np.abs(step).max())
+        if np.abs(step).max() < 1e-3:
+            break
+    ratio = squares * np.exp(-design @ coefficients)
+    scale = np.sqrt(np.minimum(ratio, 50).mean() * np.quantile(ratio, COVERED)) / QUANTILE
+    slopes = coefficients[1:] / spread
+    return [typical, float(coefficients[0] + np.log(scale) - slopes @ centre), *slopes.tolist()]
+
+
+def _unknown(tile: Tile, doubt: Array) -> Array:
+    """The variance of the modes, each times its `doubt`."""
+    return expand(doubt.astype(np.float32), tile.maps[..., tile.n_fixed :] ** 2)
+
+
+def _features(tile: Tile, doubt: Array, typical: float) -> Iterator[Array]:
+    """How empty a value's surroundings are, from 0 to 1, and the logs of their variability."""
+    energy = tile.zeroed**2
+    near, wide = tile.density(0, 1), tile.density(0, 3)
+    far = tile.density(0, 9)
+    image, cell = tile.seen.mean(axis=(1, 2), keepdims=True), tile.mean_in_time(near)
+
+    def void(density: Array) -> Array:
+        return 1 - np.sqrt(density)
+
+    around, recent = void(wide), void(tile.smooth(near, 1, 0))
+    yield from (void(near), around, void(far), recent, around * recent)
+    yield from (void(tile.smooth(far, 4, 0)), void(cell), 1 / (1 + 100 * image))
+
+    def local(total: Array, share: Array, prior: Array | float, strength: float) -> Array:
+        return (total + strength * prior) / (share + strength)
+
+    own = [tile.smooth(tile.mean_in_time(values), 0, 1) for values in (energy, tile.seen)]
+    usual = local(own[0], own[1], typical, 0.02)
+    yield np.log(usual)
+    nearby, share = tile.smooth(energy, 0, 3), wide * tile.sea(3)
+    yield np.log(local(nearby, share, usual, 0.03))
+    yield np.log(local(tile.smooth(nearby, 2, 0), tile.smooth(share, 2, 0), usual, 0.03))
+    yield np.log(local(energy.mean(axis=(1, 2), keepdims=True), image, typical, 0.005))
+    yield np.log(_unknown(tile, doubt) + usual)
+    yield np.log((tile.maps[None, :, :, tile.n_fixed :] ** 2).mean(axis=-1) + typical)

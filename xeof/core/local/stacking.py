@@ -1,0 +1,133 @@
+"""Correct the EOF estimate by a weighted sum of krigings, each about another background.
+
+Kriging the EOFs' own residuals keeps their fine structure. Kriging about the baseline, or about
+a level field, is free of their errors, which are large on short records.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import combinations
+
+import numpy as np
+
+from xeof.blocks import Array, thread_map
+from xeof.core.local.kriging import Covariance, fit_covariance, krige
+from xeof.core.local.study import Case
+from xeof.core.local.tile import Tile, expand
+
+BACKGROUNDS = ("modes", "baseline", "level")
+ITERATIONS, MORE, FEWER = 16, (48,), (6, 3)
+WORTH = 0.004
+"""The share by which more work must lower the error."""
+SUPPORT_STEPS, SUPPORT_CELLS, LEAST_SUPPORT = 6, 12, 0.005
+BASIN_SHARE, BASIN_CELLS = 0.1, 16
+
+
+@dataclass(frozen=True)
+class Stage:
+    """One kriging, and its weight in the sum."""
+
+    background: str
+    variances: Array
+    stretch: float
+    """These two are those of a `Covariance`."""
+    iterations: int
+    weight: float = 1.0
+
+
+def correct(tile: Tile, stages: Sequence[Stage]) -> Array:
+    """What to add to the EOF estimate at each value of a tile."""
+    total = np.zeros_like(tile.residual)
+    if not tile.seen.any():
+        return total
+    for stage in stages:
+        for basin in _basins(tile.valid):
+            seen = tile.seen * basin
+            offset = _offset(tile, stage.background, basin)
+            values = (tile.zeroed - offset) * seen
+            covariance = Covariance(np.asarray(stage.variances), stage.stretch)
+            change = krige(values, seen, tile.positions, covariance, stage.iterations)
+            if stage.background != "modes":
+                # Far from all data only the EOFs know anything, such as the season.
+                density = tile.density(SUPPORT_STEPS, SUPPORT_CELLS)
+                change = (change + offset) * (density / (density + LEAST_SUPPORT))
+            total += change * (basin * np.float32(stage.weight))
+    return total
+
+
+def tune(cases: Sequence[Case]) -> tuple[list[Stage], list[Array]]:
+    """The cheapest stages that predict the held-out values about best, and their errors."""
+    if all(places is None for case in cases for places in case.tile.positions):
+        return [], [case.truth for case in cases]
+    truth = np.concatenate([case.truth for case in cases]).astype(np.float64)
+
+    def covariance(background: str) -> Covariance:
+        tiles = [case.tile for case in cases]
+        return fit_covariance(
+            [(t.residual - _offset(t, background, t.valid), t.positions) for t in tiles]
+        )
+
+    def predict(stages: Sequence[Stage]) -> Array:
+        jobs = [(stage, case) for stage in stages for case in cases]
+        parts = thread_map(lambda job: correct(job[1].tile, job[:1])[job[1].held], jobs)
+        return np.concatenate(list(parts)).reshape(len(stages), -1).T
+
+    fitted = zip(BACKGROUNDS, thread_map(covariance, BACKGROUNDS), strict=True)
+    stages = [Stage(name, own.weights, own.stretch, ITERATIONS) for name, own in fitted]
+    columns = predict(stages)
+    allowed = (1 + WORTH) * _weigh(columns, truth)[1]
+    for size in range(len(stages) + 1):
+        subsets = map(list, combinations(range(len(stages)), size))
+        kept = min(subsets, key=lambda subset: _weigh(columns[:, subset], truth)[1])
+        if _weigh(columns[:, kept], truth)[1] <= allowed:
+            break
+    stages, columns = [stages[number] for number in kept], columns[:, kept]
+    for number in range(len(stages)):
+        for counts, margin in ((MORE, -WORTH / 2), (FEWER, WORTH)):
+            allowed = (1 + margin) * _weigh(columns, truth)[1]
+            for iterations in counts if stages[number].iterations == ITERATIONS else ():
+                other, trial = replace(stages[number], iterations=iterations), columns.copy()
+                trial[:, number] = predict([other])[:, 0]
+                if _weigh(trial, truth)[1] >= allowed:
+                    break
+                stages[number], columns = other, trial
+    weights = _weigh(columns, truth)[0]
+    errors = np.split(
+        truth - columns @ weights, np.cumsum([len(case.truth) for case in cases])[:-1]
+    )
+    weighted = zip(stages, weights.tolist(), strict=True)
+    return [replace(stage, weight=weight) for stage, weight in weighted], errors
+
+
+def _weigh(columns: Array, truth: Array) -> tuple[Array, float]:
+    """Non-negative least-squares weights, and the norm of the errors that are left."""
+    from scipy.optimize import nnls
+
+    if not columns.size:
+        return np.zeros(0), float(np.linalg.norm(truth))
+    return nnls(columns, truth)
+
+
+def _offset(tile: Tile, background: str, cells: Array) -> Array:
+    """The background minus the EOF estimate."""
+    if background == "modes":
+        return np.zeros((1, 1, 1), np.float32)
+    maps = -tile.maps
+    fixed = maps[..., : tile.n_fixed]
+    fixed -= fixed[cells].mean(axis=0) if background == "level" else fixed
+    return expand(tile.series, maps)
+
+
+def _basins(valid: Array) -> Iterator[Array]:
+    """The large bodies of valid cells that land divides, each with the small ones nearest to it."""
+    from scipy import ndimage
+
+    labels, count = ndimage.label(valid, np.ones((3, 3)))
+    sizes = np.bincount(labels[valid], minlength=count + 1)
+    large = sizes >= max(BASIN_SHARE * valid.sum(), BASIN_CELLS)
+    if large.sum() < 2 or min(valid.shape) == 1:
+        yield valid
+        return
+    nearest = ndimage.distance_transform_edt(~large[labels], None, False, True)
+    for number in np.flatnonzero(large):
+        yield valid & (labels[tuple(nearest)] == number)
