@@ -138,6 +138,8 @@ class Study:
         trials, squares = [], np.zeros(len(IMAGE_NOISES))
         for fold in self._blackout_folds:
             rows = np.flatnonzero(fold.held.any(axis=1))
+            if not rows.size:
+                continue
             held = np.zeros_like(fold.held)
             held[rows] = holdout.clouds_over_all(self.seen, self.site, rows, rng)
             values, maps = self.values[rows, sampled], np.nan_to_num(fold.maps[sampled])
