@@ -50,6 +50,17 @@ def test_level3_maps_are_dated_by_their_attributes(tmp_path, lazy):
     assert [part.name for part in record.fillna(290).eof.pca(2).layout.parts] == ["sst"]
 
 
+def test_each_file_may_count_time_from_its_own_date(tmp_path):
+    hourly = with_metadata(FIELD.assign_coords(time=xr.date_range("2000", periods=24, freq="5h")))
+    for step in range(0, 24, 8):
+        origin = {"units": f"minutes since 2000-01-0{1 + step // 8}", "calendar": "noleap"}
+        part = hourly.isel(time=slice(step, step + 8))
+        part.to_netcdf(tmp_path / f"{step}.nc", encoding={"time": origin, "time_bnds": origin})
+    record = open_files(tmp_path)
+    for name in ("sst", "time_bnds"):
+        xr.testing.assert_equal(record[name], hourly[name])
+
+
 def test_a_scalar_time_dates_a_file(tmp_path):
     for step in range(3):
         FIELD[step].to_netcdf(tmp_path / f"{-step}.nc")
@@ -156,7 +167,7 @@ def test_a_truncated_file_is_named(halves, kind, lost):
         ({"box": (0, 10, 0, 10)}, "holds no cell: the grid runs from 150 to 222"),
         ({"box": (150, 200, 10, 0)}, "south below its north"),
         ({"period": ("1990", "1991")}, "holds no sample"),
-        ({"period": ("yesterday", "never")}, "must hold dates"),
+        ({"period": ("yesterday", "never")}, "must give two dates"),
         ({"dim": "depth"}, "must name distinct dimensions"),
     ],
 )

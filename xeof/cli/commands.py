@@ -4,21 +4,21 @@ from collections.abc import Sequence
 from typing import Any
 
 import click
+import xarray as xr
 
 import xeof
+from xeof.cli import figures
 from xeof.cli import options as shared
 from xeof.cli.job import Job, refuse
 from xeof.cli.messages import Program
 from xeof.cli.metadata import filled_dataset
-from xeof.cli.reading import holdout_keywords, keywords
+from xeof.cli.reading import holdout_keywords, keywords, read_truth
 from xeof.labelled.analysis import Removal
 from xeof.labelled.field import load_field
 from xeof.labelled.filling import Request, fill_gaps
 from xeof.labelled.result import Result
 from xeof.methods.common import progress_bar
-from xeof.methods.lseof import lseof
 from xeof.methods.pca import pca_of
-from xeof.methods.rseof import rseof
 
 FILLING_OPTIONS = ("clouds", "seed", "bounds", "tol", "max_iter")
 
@@ -77,6 +77,57 @@ def eofs(paths: Sequence[str], method: str | None, **options: Any) -> None:
     job.plot(result.plot)
 
 
+@main.command()
+@shared.paths("IN... [OUT]")
+@shared.modes("The most modes to try. By default 50.")
+@click.option("--truth", metavar="FILE", help="The complete field, to score against.")
+@shared.reading
+@shared.analysis
+@shared.holdout
+@shared.running
+def compare(paths: Sequence[str], **options: Any) -> None:
+    """Score lseof, rseof and dineof on IN, against the number of modes.
+
+    The methods are scored on held-out values, or against --truth. OUT may be left out if IN is
+    one file, pattern or folder.
+    """
+    if options["truth"]:
+        refuse(options, ["clouds"], "with --truth")
+    job = Job(paths, options, writes=len(paths) > 1)
+    source = job.source
+    given = keywords(source, options) | holdout_keywords(source, options)
+    truth = read_truth(source, options) if options["truth"] else None
+    compared = xeof.compare(source.data, truth, n=options["n"], **given, progress=job.progress)
+    job.say(f"least RMSE against {'held-out values' if truth is None else 'the truth'}")
+    for curve in compared["rmse"].transpose("algorithm", "n"):
+        job.say(f"  {curve['algorithm'].item():6}  {curve.min():.4g} at n = {curve.idxmin():.0f}")
+    job.write(compared)
+    job.plot(lambda: xeof.plots.comparison(compared).figure)
+
+
+@main.command()
+@shared.paths()
+@click.option(
+    "--model", type=shared.PATH, required=True, metavar="FILE", help="What xeof eofs wrote."
+)
+@click.option(
+    "--center",
+    type=click.Choice(["fit", "own"]),
+    default="fit",
+    help="Remove the model's mean, which is the default, or that of IN itself.",
+)
+@shared.reading
+@shared.running
+def project(paths: Sequence[str], center: Any, **options: Any) -> None:
+    """Write to OUT the PCs of IN on the EOFs of a saved model. IN may have gaps."""
+    job = Job(paths, options)
+    assert job.model is not None
+    pcs = job.model.project(job.source.for_model(job.model), center=center)
+    job.say(f"projected {pcs.size // job.model.n:,} samples on {job.model.heading}")
+    job.write(xr.Dataset({"pcs": pcs}))
+    job.plot(lambda: figures.projected(pcs))
+
+
 def _fit(job: Job, method: str | None) -> Result:
     data, n, given = job.source.data, job.options["n"], keywords(job.source, job.options)
     held = holdout_keywords(job.source, job.options)
@@ -85,7 +136,7 @@ def _fit(job: Job, method: str | None) -> Result:
             data, n, classic=method == "classic", **given, **held, progress=job.progress
         )
     if method in ("lseof", "rseof"):
-        return (lseof if method == "lseof" else rseof)(data, n, **given, progress=job.progress)
+        return getattr(xeof, method)(data, n, **given, progress=job.progress)
     # The field is loaded before the method is chosen, so that it is read only once.
     field = load_field(data, *(given.pop(key) for key in ("dim", "weights", "mask", "transform")))
     if method == "pca" or field.is_complete:

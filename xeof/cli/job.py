@@ -8,7 +8,7 @@ import click
 import xarray as xr
 
 from xeof.cli import writing
-from xeof.cli.metadata import described
+from xeof.cli.metadata import described, for_cdo
 from xeof.cli.reading import Input, read_input, side_files
 from xeof.files.raw import find_files
 from xeof.labelled.result import Result
@@ -34,6 +34,8 @@ class Job:
             [*self.files, *side_files(options)],
             options["overwrite"],
         )
+        if self.output and self.output.exists() and len(paths) > 2:
+            writing.check_not_one_of(self.output, self.files[-1])
         if options["plot"]:
             writing.check_figure(options["plot"])
         self.model = None if options.get("model") is None else _model(options["model"])
@@ -55,6 +57,8 @@ class Job:
     def write(self, dataset: xr.Dataset, path: Path | None = None) -> None:
         path = path or self.output
         if path is not None:
+            if self.options["for_cdo"]:
+                dataset = for_cdo(dataset, self.source)
             output = described(dataset, self.source, self.context.obj)
             writing.write_dataset(output, path, self.options["quiet"])
             self.say(f"wrote {path}")

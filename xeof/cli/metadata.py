@@ -12,7 +12,9 @@ from xeof.cli.reading import Input
 from xeof.labelled import cf
 from xeof.labelled.storage import writable
 
-CONVENTIONS = "CF-1.11"
+CF_VERSION = 8
+"""Outputs follow CF-1.8, unless the input names a later version."""
+CF_NAME = r"CF[- ]?1\.(\d+)[ ,;]*"
 
 
 def filled_dataset(source: Input, filled: Any, error: Any, was_filled: Any) -> xr.Dataset:
@@ -59,6 +61,13 @@ def described(output: xr.Dataset, source: Input, command: str) -> xr.Dataset:
 
     output = writable(output)
     for name, variable in output.variables.items():
+        if name in output.data_vars and name not in added and "standard_name" not in variable.attrs:
+            variable.attrs.setdefault("long_name", str(name))
+        if not set(cf.named_by(variable, ["ancillary_variables"])) <= set(output.variables):
+            del variable.attrs["ancillary_variables"]
+        # CF-1.8 has no 64-bit integers.
+        if variable.dtype == np.int64 and (abs(variable) < 2**31).all():
+            variable.encoding["dtype"] = "i4"
         if name in added:
             variable.encoding |= {"_FillValue": None, "coordinates": None}
         if cf.holds_dates(output[name]):
@@ -68,15 +77,21 @@ def described(output: xr.Dataset, source: Input, command: str) -> xr.Dataset:
     return output
 
 
+def for_cdo(output: xr.Dataset, source: Input) -> xr.Dataset:
+    """cdo reads only fields with time first, and no stations whose positions claim to be axes."""
+    output = output.transpose(*source.dims[::-1], ..., missing_dims="ignore").copy()
+    for name in set(output.coords) - set(output.dims):
+        output.variables[name].attrs.pop("axis", None)
+    return output
+
+
 def _global_attrs(attrs: dict[Any, Any], command: str) -> dict[Any, Any]:
     line = f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}: {command} (xeof {version('xeof')})"
-    others = [
-        name
-        for name in re.split(r"[\s,]+", str(attrs.get("Conventions", "")))
-        if name and not name.upper().startswith("CF") and not name[0].isdigit()
-    ]
+    conventions = str(attrs.get("Conventions", ""))
+    minor = max([CF_VERSION, *map(int, re.findall(CF_NAME, conventions))])
+    others = re.sub(CF_NAME, "", conventions).strip(" ,;")
     return attrs | {
         "title": attrs.get("title") or " ".join(["Output of", *command.split()[:2]]),
-        "Conventions": " ".join([CONVENTIONS, *others]),
+        "Conventions": f"CF-1.{minor}" + (f", {others}" if others else ""),
         "history": f"{line}\n{attrs.get('history', '')}".rstrip("\n"),
     }

@@ -111,6 +111,7 @@ filling = _together(
 running = _together(
     _option("--plot", type=PATH, metavar="FILE", help="Save a figure, such as a .png or .pdf."),
     _option("--overwrite", is_flag=True, help="Replace outputs that exist. Never an input."),
+    _option("--for-cdo", is_flag=True, help="Store time first, even if IN does not, as cdo needs."),
     _option("--scheduler", metavar="ADDRESS", help="Compute on this dask cluster."),
     _option("-q", "--quiet", is_flag=True, help="Print only warnings and errors."),
     _option("--traceback", is_flag=True, expose_value=False, help="Show where an error arose."),

@@ -12,8 +12,9 @@ import xarray as xr
 from xeof.files import open_files, read_clouds, read_mask
 from xeof.files.contents import axes
 from xeof.files.fortran import split_name
-from xeof.files.raw import opened
+from xeof.files.raw import find_files, opened
 from xeof.labelled import cf
+from xeof.labelled.field import boolean
 from xeof.labelled.result import Result
 from xeof.labelled.values import decoded
 
@@ -33,11 +34,20 @@ class Input:
     def data(self) -> Any:
         return self.record[self.names if len(self.names) > 1 else self.names[0]]
 
+    def for_model(self, model: Result) -> Any:
+        """The data with gaps outside the mask, as a Dataset if the model was fitted to one."""
+        data = self.record[self.names]
+        for name, mask in (self.mask or {}).items():
+            inside = data[name].variable.where(boolean(mask, data[name], "mask"))
+            data[name] = data[name].copy(data=inside.data)
+        return data if model.layout.is_dataset or len(self.names) > 1 else data[self.names[0]]
+
 
 def side_files(options: Options) -> list[Path]:
     """The files that options name, which are inputs too."""
     named = [*options["mask"], *filter(None, map(options.get, ("clouds", "model")))]
-    return [path for path, _ in map(split_name, named) if path.exists()]
+    files = [path for path, _ in map(split_name, named) if path.exists()]
+    return files + (find_files(options["truth"]) if options.get("truth") else [])
 
 
 def read_input(files: Sequence[Path], options: Options, model: Result | None = None) -> Input:
@@ -65,9 +75,11 @@ def read_input(files: Sequence[Path], options: Options, model: Result | None = N
         lazy=True if options["scheduler"] else None,
         progress=False if options["quiet"] else None,
     )
-    for name in names:
-        record[name] = _screened(record[name], options["missing_value"], options["valid_range"])
     dims = own_dims or (along,)
+    for name in names:
+        if name in record.coords or not set(dims) <= set(record[name].dims):
+            raise click.UsageError(f"--var {name} is not a field along {list(dims)}.")
+        record[name] = _screened(record[name], options["missing_value"], options["valid_range"])
     if len(options["mask"]) not in (0, 1, len(names)):
         raise click.UsageError(f"Give one --mask, or one for each of the {len(names)} variables.")
     masks = {}
@@ -87,8 +99,19 @@ def read_input(files: Sequence[Path], options: Options, model: Result | None = N
     return Input(record, names, dims, masks or None)
 
 
+def read_truth(source: Input, options: Options) -> Any:
+    """The same variables from the files of `--truth`, cut in the same way."""
+    same: dict[str, Any] = {"var": source.names, "mask": ()}
+    if len(source.names) == 1:
+        with opened(find_files(options["truth"])[0]) as raw:
+            same["var"] = [name for name in source.names if name in raw.variables]
+    return read_input(find_files(options["truth"]), {**options, **same}).data
+
+
 def keywords(source: Input, options: Options) -> dict[str, Any]:
     """The keywords that all methods take."""
+    for name in set(options["log_var"]) - set(source.names):
+        raise click.UsageError(f"--log-var {name} is not among the variables {source.names}.")
     return {
         "dim": source.dims,
         "mask": source.mask,

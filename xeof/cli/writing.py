@@ -5,7 +5,7 @@ import sys
 import tempfile
 import warnings
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from importlib.util import find_spec
 from itertools import combinations
 from pathlib import Path
@@ -14,6 +14,7 @@ from typing import Any
 import click
 import xarray as xr
 
+from xeof.files.raw import opened
 from xeof.labelled.storage import check_target, replacing
 
 CHUNK_VALUES = 2**16
@@ -37,6 +38,15 @@ def check_outputs(outputs: Sequence[Path], inputs: Sequence[Path], overwrite: bo
             tempfile.TemporaryFile(dir=path.resolve().parent).close()
         except OSError as error:
             raise OSError(f"Cannot write {path}: {error.strerror}.") from None
+
+
+def check_not_one_of(output: Path, sibling: Path) -> None:
+    """With OUT forgotten, a shell turns `*.nc` into inputs of which the last would be replaced."""
+    with suppress(OSError), opened(output) as one, opened(sibling) as other:
+        if one.variables.keys() == other.variables.keys():
+            raise click.UsageError(
+                f"{output} looks like one more input, which is never replaced. Name an output last."
+            )
 
 
 def check_figure(path: Path) -> None:
@@ -87,6 +97,13 @@ def _compressed(dataset: xr.Dataset) -> xr.Dataset:
             # Higher levels are slower, and gain little on floats.
             variable.encoding |= {"zlib": True, "complevel": 1, "shuffle": True}
             variable.encoding["chunksizes"] = _chunk_shape(variable)
+        elif (
+            variable.dtype.kind in "OUT"
+            and variable.size
+            and isinstance(variable.values.flat[0], str)
+        ):
+            # cdo reads labels only as arrays of characters.
+            variable.encoding["dtype"] = "S1"
     return dataset
 
 

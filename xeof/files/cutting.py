@@ -63,11 +63,8 @@ def within(period: Any, record: xr.Dataset, dim: Hashable) -> xr.Dataset:
     samples = Samples.of(record, [dim])
     try:
         inside = samples.terms(base_period=period).base
-    except (ValueError, TypeError, KeyError) as error:
-        fault = str(error).replace("base_period", "period")
-        if "period" not in fault:
-            fault = f"period={period!r} must hold dates, as in period=('1991', '2020-06-30')."
-        raise ValueError(fault) from None
+    except ValueError as error:
+        raise ValueError(str(error).replace("base_period", "period")) from None
     return record.isel({dim: np.sort(samples.order[inside])})
 
 

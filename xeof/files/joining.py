@@ -1,6 +1,7 @@
 """Open many files as one record."""
 
 import math
+import re
 import uuid
 import warnings
 from collections.abc import Hashable, Iterable, Mapping, Sequence
@@ -8,6 +9,7 @@ from itertools import combinations, groupby
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import cftime
 import numpy as np
 import xarray as xr
 
@@ -23,6 +25,7 @@ from xeof.methods.common import progress_bar
 
 MOST_VALUES_IN_MEMORY = 2**26
 CHUNK_BYTES = 2**25
+FIXED_STEPS = r"(day|hour|minute|second|millisecond|microsecond)s? since \d+-\d+-\d+"
 END = "time_coverage_end"
 
 
@@ -62,6 +65,7 @@ class Series:
     def joined(self) -> xr.Dataset:
         """Files that are packed alike, as most are, are joined first and decoded once."""
         dim, pieces = self.contents.dim, self.pieces
+        _count_from_one_origin(pieces)
         runs = [list(run) for _, run in groupby(pieces, _coding)]
         parts = [self._decoded(run, among_others=len(runs) > 1) for run in runs]
         for run, part in zip(runs[1:], parts[1:], strict=True):
@@ -255,6 +259,34 @@ def _along(contents: Contents, name: Hashable, variable: xr.Variable) -> xr.Vari
     values = variable.data.reshape(1) if name == contents.dim else variable.data[None]
     dims = (contents.dim, *variable.dims)[: values.ndim]
     return xr.Variable(dims, values, variable.attrs, {"dtype": variable.dtype})
+
+
+def _count_from_one_origin(pieces: Sequence[Piece]) -> None:
+    """Where each file counts time from its own date, recount it in seconds from the first's.
+
+    Decoding the files one by one would take as long as reading them.
+    """
+    for name in list(pieces[0].variables):
+        clocks = [piece.variables[name] for piece in pieces if name in piece.variables]
+        units = [str(clock.attrs.get("units")) for clock in clocks]
+        if len(clocks) < len(pieces) or len(set(units)) == 1:
+            continue
+        if not all(map(_is_plain_clock, clocks)):
+            continue
+        common = "seconds since " + units[0].split(" since ")[1]
+        for piece, clock, own in zip(pieces, clocks, units, strict=True):
+            calendar = clock.attrs.get("calendar", "standard")
+            for key in {name, *cf.named_by(clock, cf.BOUNDS_ATTRS)} & {*piece.variables}:
+                old = piece.variables[key]
+                dates = cftime.num2date(old.values, own, calendar)
+                seconds = np.asarray(cftime.date2num(dates, common, calendar), np.float64)
+                attrs = {k: v for k, v in old.attrs.items() if k not in (*PACKING, *cf.STALE_ATTRS)}
+                piece.variables[key] = xr.Variable(old.dims, seconds, attrs | {"units": common})
+
+
+def _is_plain_clock(variable: xr.Variable) -> bool:
+    counts = re.match(FIXED_STEPS, str(variable.attrs.get("units"))) is not None
+    return counts and "scale_factor" not in variable.attrs and not np.isnan(variable.values).any()
 
 
 def _coding(piece: Piece) -> list[Any]:
