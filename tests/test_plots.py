@@ -194,6 +194,14 @@ def test_the_scree_plot_has_north_s_bars(eofs):
     assert_allclose(halves, share * north_errors(eofs) / eofs.variance)
 
 
+def test_rotated_modes_are_named_so_and_have_no_bars(eofs):
+    rotated = eofs.rotate(n=2)
+    titles = [ax.get_title().split(" (")[0] for ax in plots.patterns(rotated)]
+    assert titles == ["varimax EOF 1", "varimax EOF 2", "EOF 3"]
+    (bars,) = plots.scree(rotated).collections
+    assert [bar[0, 0] for bar in bars.get_segments() if len(bar) == 2] == [3, 4, 5]
+
+
 @pytest.mark.parametrize("classic", [False, True])
 def test_the_validation_curve_marks_the_choice(classic):
     result = cloudy(ocean()).eof.dineof(classic=classic)
@@ -204,13 +212,14 @@ def test_the_validation_curve_marks_the_choice(classic):
 
 
 def test_a_snapshot_tells_gaps_from_land(fill):
-    observed, filled = plots.snapshot(fill, "2001-03")[:2]
+    observed, filled, error = plots.snapshot(fill, "2001-03")
     image = fill.filled.sel(time="2001-03-01")
     gap = image[tuple(np.argwhere(fill.was_filled.sel(time="2001-03-01").values)[-20])]
     assert observed.get_title() == "observed, 2001-03-01"
     assert_allclose(colour_at(observed, gap["lon"], gap["lat"]), 1)
     assert_drawn_at(observed, image["lon"][1], image["lat"][1], np.nan)
     assert_drawn_at(filled, gap["lon"], gap["lat"], gap.item())
+    assert_drawn_at(error, gap["lon"], gap["lat"], fill.error.sel(gap.coords).item())
     assert observed.collections[-1].get_clim() == filled.collections[-1].get_clim()
 
 

@@ -95,14 +95,14 @@ def snapshot(
     --------
     >>> import xeof
     >>> result = xeof.datasets.beckers_rixen()["observed"].rename("sst").eof.dineof(4)
-    >>> [ax.get_title().split(",")[0] for ax in snapshot(result)][:2]
-    ['observed', 'filled sst']
+    >>> [ax.get_title().split(",")[0] for ax in snapshot(result)]
+    ['observed', 'filled sst', 'standard error']
     """
     from matplotlib.colors import LogNorm, Normalize
 
     _need_fill(result, "snapshot")
     part, dims = parts_of(result, var)[0], result.layout.samples.dims
-    members = {"filled": result.filled, "was_filled": result.was_filled}
+    members = {"filled": result.filled, "was_filled": result.was_filled, "error": result.error}
     record = xr.Dataset({k: v[part.name] if part.suffix else v for k, v in members.items()})
     flags = record["was_filled"]
     at = positions(flags, dict(sel or {}) | ({} if time is None else {dims[-1]: time}))
@@ -113,16 +113,24 @@ def snapshot(
     image, place = image.isel(layer), place_text(flags, at | layer)
     filled = image["filled"]
 
-    axes = panels(ax, 2, map_shape(result, part), projection=projection)
+    axes = panels(ax, 3, map_shape(result, part), projection=projection)
     low, high = colour_range(filled.values)
     if "norm" not in style:
-        scale = LogNorm if part.log else Normalize
-        style["norm"] = scale(style.pop("vmin", low), style.pop("vmax", high))
+        norm = LogNorm if part.log else Normalize
+        style["norm"] = norm(style.pop("vmin", low), style.pop("vmax", high))
     observed = filled.where(~image["was_filled"]).assign_attrs(filled.attrs)
     draw_map(
         observed, axes[0], title=f"observed, {place}".rstrip(", "), land=filled.isnull(), **style
     )
     draw_map(filled, axes[1], title=f"filled {plain_text(part.name or '')}".strip(), **style)
+    error = image["error"]
+    largest = colour_range(error.values)[1] or 1
+    scale: dict[str, Any] = {
+        "cmap": "YlOrRd",
+        "norm": Normalize(0, largest),
+        "label": _error_units(part, error),
+    }
+    draw_map(error, axes[2], title="standard error", **scale)
     return axes
 
 
