@@ -211,6 +211,11 @@ def test_the_validation_curve_marks_the_choice(classic):
     assert mark.get_ydata() == result.validation.attrs["rmse"]
 
 
+def test_the_validation_of_fill_shows_what_local_analysis_adds():
+    result = cloudy(ocean()).eof.fill()
+    assert plots.validation(result).lines[-1].get_ydata()[0] == result.validation.attrs["rmse"]
+
+
 def test_a_snapshot_tells_gaps_from_land(fill):
     observed, filled, error = plots.snapshot(fill, "2001-03")
     image = fill.filled.sel(time="2001-03-01")

@@ -50,6 +50,9 @@ def validation(result: FilledResult, *, var: Hashable = None, ax: Axes | None = 
     chosen = report.attrs["trial"]
     name = f"chosen: rank {report.attrs['n']}"
     ax.plot(x[chosen], errors[chosen], "ko", markersize=9, markerfacecolor="none", label=name)
+    if result.settings["method"] == "fill":
+        whole = report.attrs["rmse" + part.suffix]
+        ax.axhline(whole, color="C1", linestyle="--", linewidth=1, label="with local analysis")
     if shrunk:
         ax.set_xscale("log", base=2)
         ax.xaxis.set_major_formatter("{x:.2g}")
