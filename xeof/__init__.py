@@ -4,6 +4,8 @@ from importlib.metadata import version
 
 from xeof import accessor, datasets, plots
 from xeof.core.convergence import ConvergenceWarning
+from xeof.labelled.curves_fanova import FANOVAResult
+from xeof.labelled.curves_fpca import FPCAResult
 from xeof.labelled.filled import FilledResult
 from xeof.labelled.result import Result
 from xeof.labelled.storage import open_result
@@ -20,6 +22,8 @@ from xeof.methods.rseof import rseof
 __version__ = version("xeof")
 __all__ = [
     "ConvergenceWarning",
+    "FANOVAResult",
+    "FPCAResult",
     "FilledResult",
     "Result",
     "accessor",

@@ -26,9 +26,10 @@ DIFFERENCES = [(0, 0), *((lag, 1) for lag in (1, 2, 4, 8, 16, 32, 64)), (1, 2), 
 """The lag and the order of each difference whose variance is fitted."""
 VALUES_PER_VARIANCE = 60_000
 FEWEST_VALUES = 100
-HIGH, LOW = 0.01, 5.0
+HIGH, LOW = 0.01, 2.0
 """The first and last noise, against the largest and the smallest typical variances."""
-MOMENTUM = 0.6
+MOMENTUM = 0.5
+"""At 0.6 the iteration can diverge."""
 
 _FREQUENCIES = np.pi * (np.arange(2048) + 0.5) / 2048
 _EIGENVALUES = 4 * np.sin(_FREQUENCIES / 2) ** 2
