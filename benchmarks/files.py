@@ -38,8 +38,8 @@ def read_with_xarray(paths):
 
 
 def fill(field):
-    result = xeof.dineof(field, progress=False)
-    return result.filled.compute()
+    result = xeof.fill(field, progress=False)
+    return result.filled, result.error
 
 
 def main():

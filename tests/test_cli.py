@@ -4,7 +4,6 @@ import json
 import shutil
 import subprocess
 
-import dask
 import netCDF4
 import numpy as np
 import pytest
@@ -14,6 +13,7 @@ from hypothesis import strategies as st
 
 import xeof
 from tests.archives import Form, gappy, truth, with_metadata, write_days, write_level3, xeof_command
+from xeof.cli import writing
 from xeof.files import joining
 
 FIELD, FULL = gappy(), truth()
@@ -30,7 +30,7 @@ FORMS = st.builds(
 
 @pytest.fixture(scope="module")
 def expected():
-    return xeof.dineof(FIELD, 3)
+    return xeof.fill(FIELD, 3)
 
 
 @pytest.fixture(autouse=True)
@@ -45,6 +45,7 @@ def test_fill_writes_what_python_gives_and_prints_its_error(expected, folder):
     run = xeof_command("fill", "sst.nc", "out.nc", "-n", 3, "--plot", "out.png")
     output = xr.load_dataset("out.nc")
     xr.testing.assert_equal(output["sst"], expected.filled)
+    xr.testing.assert_equal(output["sst_error"], expected.error)
     xr.testing.assert_equal(output["sst_was_filled"] == 1, expected.was_filled)
     assert f"RMSE {expected.validation.attrs['rmse']:.4g} K" in run.stdout
     assert run.stderr == ""
@@ -58,7 +59,7 @@ def test_every_form_of_a_file_gives_one_answer(form, expected, tmp_path_factory)
     xeof_command("fill", *paths, folder / "out.nc", "-n", 3)
     answers = [xr.load_dataset(folder / "out.nc")["sst"]]
     if form.pieces == 1:
-        answers.append(xeof.dineof(xr.load_dataarray(paths[0]), 3).filled)
+        answers.append(xeof.fill(xr.load_dataarray(paths[0]), 3).filled)
     for answer in answers:
         xr.testing.assert_allclose(form.undo(answer), expected.filled, rtol=0, atol=2e-4)
 
@@ -110,7 +111,7 @@ def test_several_variables_are_filled_together():
     run = xeof_command("fill", "both.nc", "out.nc", status=2)
     assert "sst, chl, ice. Choose with --var" in run.stderr
     xeof_command("fill", "both.nc", "out.nc", "-n", 2, "--var", "sst,chl", "--log-var", "chl")
-    wanted = xeof.dineof(both, 2, transform={"chl": "log"}).filled
+    wanted = xeof.fill(both, 2, transform={"chl": "log"}).filled
     xr.testing.assert_allclose(xr.load_dataset("out.nc")[["sst", "chl"]], wanted)
 
 
@@ -155,26 +156,43 @@ def test_zarr_goes_in_and_out(expected, monkeypatch, lazy):
         assert run.stderr == ""
         if command == "fill":
             xr.testing.assert_allclose(xr.open_zarr("out.zarr")["sst"], expected.filled)
-    xr.testing.assert_allclose(xeof.open_result("out.zarr").patterns, expected.patterns, atol=1e-4)
+    wanted = FIELD.eof.dineof(3).patterns
+    xr.testing.assert_allclose(xeof.open_result("out.zarr").patterns, wanted, atol=1e-4)
 
 
-@pytest.mark.parametrize(("command", "reads"), [("fill", 2), ("eofs", 2)])
-def test_a_large_record_is_read_to_fit_and_once_to_write(folder, monkeypatch, command, reads):
+@pytest.fixture
+def reads(folder, monkeypatch):
+    """The folder "days" counts as large, and each read of one of its fields is listed."""
     monkeypatch.setattr(joining, "MOST_VALUES_IN_MEMORY", 100)
     write_days(FIELD, folder / "days")
     wrapper, seen = xr.backends.netCDF4_.NetCDF4ArrayWrapper, []
     read = wrapper._getitem
-    monkeypatch.setattr(
-        wrapper, "_getitem", lambda a, k: seen.append(a.variable_name) or read(a, k)
-    )
-    with dask.config.set(scheduler="synchronous"):
-        xeof_command(command, "days", "out.nc", "-n", 3)
-    assert seen.count("sst") == 24 * reads
+
+    def counted(array, key):
+        seen.extend([key] * (array.variable_name == "sst"))
+        return read(array, key)
+
+    monkeypatch.setattr(wrapper, "_getitem", counted)
+    return seen
 
 
-def test_a_cluster_gives_the_same_fill(expected, folder, cluster):
-    write_days(FIELD, folder / "days")
-    xeof_command("fill", "days", "out.nc", "-n", 3, "--scheduler", cluster.scheduler_address)
+def test_eofs_reads_a_large_record_once(reads):
+    xeof_command("eofs", "days", "out.nc", "-n", 3)
+    assert len(reads) == 24
+
+
+def test_a_large_fill_is_written_in_one_pass(expected, reads, monkeypatch):
+    write = writing.write_dataset
+    monkeypatch.setattr(writing, "write_dataset", lambda *given: reads.clear() or write(*given))
+    xeof_command("fill", "days", "out.nc", "-n", 3)
+    assert len(reads) <= 24
+    output = xr.load_dataset("out.nc")
+    xr.testing.assert_allclose(output["sst"], expected.filled)
+    xr.testing.assert_allclose(output["sst_error"], expected.error, atol=1e-4)
+
+
+def test_a_cluster_gives_the_same_fill(expected, cluster):
+    xeof_command("fill", "sst.nc", "out.nc", "-n", 3, "--scheduler", cluster.scheduler_address)
     xr.testing.assert_allclose(xr.load_dataset("out.nc")["sst"], expected.filled)
 
 
@@ -195,6 +213,44 @@ def test_project_gives_the_pcs_of_new_data(folder):
     write_level3(FIELD[5:6], folder / "today")
     xeof_command("project", "today", "one.nc", "--model", "model.nc")
     xr.testing.assert_allclose(xr.load_dataset("one.nc")["pcs"], wanted[5:6], atol=1e-5)
+
+
+@pytest.mark.parametrize("names", [["sst"], ["sst", "other"]])
+def test_a_saved_fit_fills_new_images(folder, names):
+    record = xr.Dataset({"sst": FIELD, "other": gappy(seed=1)})[names]
+    record.isel(time=slice(20)).to_netcdf("old.nc")
+    record.isel(time=[22]).sortby("lat", ascending=False).to_netcdf("new.nc")
+    xeof_command(
+        "fill", "old.nc", "out.nc", "-n", 3, "--var", ",".join(names), "--save-model", "m.nc"
+    )
+    xeof_command("fill", "new.nc", "today.nc", "--model", "m.nc", "--plot", "today.png")
+    wanted = xeof.fill(record.isel(time=slice(20)), 3).apply(xr.load_dataset("new.nc"))
+    output = xr.load_dataset("today.nc")
+    assert set(output) == set(wanted)
+    for name in output:
+        xr.testing.assert_allclose(output[name], wanted[name].astype(output[name].dtype), atol=1e-4)
+
+
+@pytest.mark.parametrize("source", ["full.nc", "sst.nc"])
+def test_the_output_of_eofs_is_a_model_and_a_mask_limits_its_fill(source):
+    xeof_command("eofs", source, "model.nc", "-n", 4)
+    north = (FIELD.lat > 0).drop_attrs()
+    new = xr.Dataset({"sst": FIELD, "north": north.astype("i1")}).sortby("lon", ascending=False)
+    new.to_netcdf("new.nc")
+    xeof_command("fill", "new.nc", "out.nc", "--model", "model.nc", "--mask", "north")
+    output = xr.load_dataset("out.nc").sortby("lon")
+    flags = output["sst_was_filled"] == 1
+    xr.testing.assert_equal(flags, FIELD.isnull() & FULL.notnull() & north)
+    xr.testing.assert_equal(output["sst"].where(~flags), FIELD)
+    assert output["sst"].attrs["units"] == "K"
+    assert ("sst_error" in output) == (source == "sst.nc")
+    assert (output["sst"] - FULL).where(flags).std() < 0.4 * FULL.std("time").mean()
+
+
+def test_images_and_gaps_with_too_little_support_stay_unfilled():
+    xeof_command("fill", "sst.nc", "out.nc", "-n", 2, "--min-coverage", 0.6, "--max-gap", 1)
+    wanted = xeof.fill(FIELD, 2, min_coverage=0.6, max_gap=1).filled
+    xr.testing.assert_equal(xr.load_dataset("out.nc")["sst"], wanted)
 
 
 def test_quiet_prints_nothing():

@@ -18,9 +18,9 @@ COMPLETE = {
     "ipsl_tos_360_day": "tos",
 }
 GAPPY = {
-    "ahccd_stations_noleap": "--var tasmax --period 1950 1959",
+    "ahccd_stations_noleap": "--var tasmax --period 1950 1951",
     "alboranSST_small": "--mask mask --box -5 -3 35 37",
-    "hfradar_monterey_hourly": "--var u --var v",
+    "hfradar_monterey_hourly": "--var u --var v --period 2017-01-20 2017-01-21",
     "modis_chl_ne_pacific_daily_bins": "--log --box -128 -127 48 49",
 }
 

@@ -9,17 +9,23 @@ import xarray as xr
 import xeof
 from xeof.cli import figures
 from xeof.cli import options as shared
+from xeof.cli.applying import applied
 from xeof.cli.job import Job, refuse
 from xeof.cli.messages import Program
 from xeof.cli.metadata import filled_dataset
 from xeof.cli.reading import holdout_keywords, keywords, read_truth
 from xeof.labelled.analysis import Removal
 from xeof.labelled.field import load_field
+from xeof.labelled.filled import FilledResult
 from xeof.labelled.filling import Request, fill_gaps
+from xeof.labelled.progress import progress_bar
 from xeof.labelled.result import Result
-from xeof.methods.common import progress_bar
 from xeof.methods.pca import pca_of
 
+FITTING_OPTIONS = (
+    *("n", "log", "log_var", "anomaly", "base_period", "detrend", "standardize", "no_weights"),
+    *("save_model", "min_coverage", "max_gap"),
+)
 FILLING_OPTIONS = ("clouds", "seed", "bounds", "tol", "max_iter")
 
 
@@ -36,19 +42,46 @@ def main() -> None:
 @main.command()
 @shared.paths()
 @shared.modes("The most modes that the fill may use. By default, chosen on held-out values.")
+@click.option("--model", type=shared.PATH, metavar="FILE", help="Apply this saved fit.")
+@click.option("--save-model", type=shared.PATH, metavar="FILE", help="Save the fit, for --model.")
 @shared.reading
 @shared.analysis
 @shared.filling
+@click.option(
+    "--min-coverage",
+    type=click.FloatRange(0, 1),
+    metavar="SHARE",
+    help="Leave unfilled the images with less than this share observed.",
+)
+@click.option(
+    "--max-gap",
+    type=shared.gap,
+    metavar="STEPS|TIME",
+    help="Leave unfilled the gaps longer than this, such as 5 or 10D.",
+)
 @shared.running
 def fill(paths: Sequence[str], **options: Any) -> None:
-    """Fill the gaps in IN, and write the field to OUT."""
+    """Fill the gaps in IN.
+
+    OUT holds each variable, its standard error as <var>_error, and the flag <var>_was_filled.
+    """
+    if options["model"]:
+        refuse(options, (*FITTING_OPTIONS, *FILLING_OPTIONS), "with --model, whose fit is fixed")
     job = Job(paths, options)
     source = job.source
+    if job.model is not None:
+        output = filled_dataset(source, *applied(job.model, source))
+        job.say(f"applied {job.model.heading}")
+        job.write(output)
+        job.plot(lambda: figures.last_image(output, source.names[0], source.dims))
+        return
     given = keywords(source, options) | holdout_keywords(source, options)
-    result = xeof.dineof(source.data, options["n"], **given, progress=job.progress)
-    job.say(repr(result))
-    job.write(filled_dataset(source, result.filled, None, result.was_filled))
-    job.plot(result.plot)
+    result = xeof.fill(source.data, options["n"], **given, progress=job.progress)
+    job.summarize(result)
+    job.write(filled_dataset(source, result.filled, result.error, result.was_filled))
+    if options["save_model"]:
+        job.write(result.without_field().to_dataset(), options["save_model"])
+    job.plot(lambda: xeof.plots.snapshot(result)[0].figure)
 
 
 @main.command()
@@ -72,8 +105,8 @@ def eofs(paths: Sequence[str], method: str | None, **options: Any) -> None:
         refuse(options, FILLING_OPTIONS, f"on {method}")
     job = Job(paths, options)
     result = _fit(job, method)
-    job.say(repr(result))
-    job.write(result.to_dataset())
+    job.summarize(result)
+    job.write((result.without_field() if isinstance(result, FilledResult) else result).to_dataset())
     job.plot(result.plot)
 
 

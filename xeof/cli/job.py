@@ -8,6 +8,7 @@ import click
 import xarray as xr
 
 from xeof.cli import writing
+from xeof.cli.messages import in_shell_terms
 from xeof.cli.metadata import described, for_cdo
 from xeof.cli.reading import Input, read_input, side_files
 from xeof.files.raw import find_files
@@ -53,6 +54,9 @@ class Job:
     def say(self, text: str) -> None:
         if not self.options["quiet"]:
             click.echo(text)
+
+    def summarize(self, result: Result) -> None:
+        self.say(in_shell_terms(repr(result)))
 
     def write(self, dataset: xr.Dataset, path: Path | None = None) -> None:
         path = path or self.output

@@ -24,6 +24,8 @@ IN_SHELL_TERMS = (
     (r"\b\w+\(n=(\d+)\)|\bn=(-?\d+)", lambda m: f"-n {m[1] or m[2]}"),
     (r"\bvariables=\[(.*?)\]", lambda m: " ".join(f"--var {n}" for n in m[1].split(", "))),
     (r"\b(dim|anomaly)=('.*?')", r"--\1 \2"),
+    (r"\bdetrend=True", "--detrend"),
+    (r"\bmax_gap=", "--max-gap "),
     (r"\bdim=\(('.*?'),\)", r"--dim \1"),
     (
         r"\b(?:dineof\()?(box|bounds|(?:base_)?period)=\((.*?)\)",

@@ -36,6 +36,8 @@ def filled_dataset(source: Input, filled: Any, error: Any, was_filled: Any) -> x
                 "flag_meanings": "not_filled filled",
             },
         )
+        if taken := set(about) & {*source.names, *source.data.coords}:
+            raise ValueError(f"The output needs the name {taken.pop()!r}, which the input has.")
         attrs = {k: v for k, v in field.attrs.items() if k not in cf.STALE_ATTRS}
         attrs["ancillary_variables"] = " ".join(about)
         variables[name] = xr.Variable(field.dims, field.data, attrs)

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import click
+import pandas as pd
 
 Decorator = Callable[[Any], Any]
 PATH = click.Path(path_type=Path)
@@ -116,6 +117,14 @@ running = _together(
     _option("-q", "--quiet", is_flag=True, help="Print only warnings and errors."),
     _option("--traceback", is_flag=True, expose_value=False, help="Show where an error arose."),
 )
+
+
+def gap(text: str) -> int | pd.Timedelta:
+    """A number of samples, or a duration."""
+    try:
+        return int(text) if text.isdigit() else pd.Timedelta(text)
+    except ValueError:
+        raise click.BadParameter(f"{text!r} is not like 5 or 10D.") from None
 
 
 def paths(metavar: str = "IN... OUT") -> Decorator:

@@ -123,7 +123,8 @@ def keywords(source: Input, options: Options) -> dict[str, Any]:
 
 def holdout_keywords(source: Input, options: Options) -> dict[str, Any]:
     """Those of the gap fillers' own keywords that were given."""
-    given = {key: options.get(key) for key in ("seed", "bounds", "tol", "max_iter")}
+    keys = ("seed", "bounds", "tol", "max_iter", "min_coverage", "max_gap")
+    given = {key: options.get(key) for key in keys}
     if options["clouds"]:
         if options["box"] or options["period"]:
             raise click.UsageError(

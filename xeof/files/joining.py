@@ -20,8 +20,8 @@ from xeof.files.raw import PathLike, Raw, find_files, opened
 from xeof.labelled import cf
 from xeof.labelled.field import Dims
 from xeof.labelled.grid import LABEL_PRECISION
+from xeof.labelled.progress import progress_bar
 from xeof.labelled.values import PACKING, netcdf_default
-from xeof.methods.common import progress_bar
 
 MOST_VALUES_IN_MEMORY = 2**26
 CHUNK_BYTES = 2**25
