@@ -7,10 +7,8 @@ import xarray as xr
 
 import xeof
 from tests.fields import DATA, cloudy, ocean, rmse
-from xeof.methods.compare import compare
-from xeof.methods.lseof import lseof
-from xeof.methods.rseof import rseof
-from xeof.plots.comparison import comparison, reconstructions
+from xeof import compare, lseof, rseof
+from xeof.plots import comparison, reconstructions
 
 TRUTH = ocean(times=36, ny=8, nx=10)
 OBSERVED = cloudy(TRUTH, 0.3)
@@ -184,7 +182,7 @@ def test_reconstructions_with_all_modes_show_the_damage(reference, published):
 
 def test_reconstructions_of_one_image(held):
     axes = reconstructions(held, 2, sel={"time": "2001-03"}, beside={"observed": OBSERVED})
-    assert axes[0].get_title() == "observed, 2001-03-01"
+    assert axes[0].get_title() == "2001-03-01\nobserved"
     drawn = axes[2].collections[-1].get_array().filled(np.nan)
     np.testing.assert_allclose(drawn, rebuilt(held, "rseof", 2).sel(time="2001-03-01"))
 

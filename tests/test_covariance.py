@@ -27,9 +27,10 @@ def test_packed_counts_are_exact_at_each_change_of_width(samples, share):
     np.testing.assert_array_equal(counts, np.maximum(seen @ seen.T, 1))
 
 
+@pytest.mark.parametrize("share", [0.1, 0.5])
 @given(st.integers(1, 60), st.integers(2, 20), st.sampled_from([0, 500, 10**6]), st.booleans())
-def test_products_do_not_depend_on_what_is_held(cells, samples, held, keep):
-    values, seen = gappy(cells, samples, 0.4)
+def test_products_do_not_depend_on_what_is_held(share, cells, samples, held, keep):
+    values, seen = gappy(cells, samples, share)
     expected, vectors = by_definition(values, seen), np.arange(cells * 2.0).reshape(cells, 2)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(covariance, "TILE_CELLS", 7)

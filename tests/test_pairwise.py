@@ -12,10 +12,9 @@ from threadpoolctl import threadpool_limits
 
 import xeof
 from tests.fields import DATA, cloudy, ocean
+from xeof import lseof, rseof
 from xeof.blocks import Blocks
 from xeof.core import covariance, pairwise
-from xeof.methods.lseof import lseof
-from xeof.methods.rseof import rseof
 
 both = pytest.mark.parametrize("method", [lseof, rseof])
 SMALL, LARGE = {"ny": 8, "nx": 10}, {"ny": 24, "nx": 25}

@@ -12,6 +12,8 @@ HELD_ENTRIES = 2**28
 """Tiles are kept until they hold this many float32 entries, and the rest are built at each use."""
 EXACT_BITS = 24
 """Sums of whole numbers are exact in float32 up to this many bits."""
+WORTH_SKIPPING = 0.75
+"""Picking out the samples that two tiles share pays if they are a smaller share than this."""
 
 
 class Overlaps:
@@ -22,7 +24,17 @@ class Overlaps:
         self.ranges = even_ranges(len(seen), -(-len(seen) // TILE_CELLS))
         self._seen, self._keep = seen, keep
         self._most = int(seen.sum(axis=1, dtype=np.float64).max())
+        self._any_seen = [seen[cells].any(axis=0) for cells in self.ranges]
         self._held: dict[int, list[Array]] = {}
+
+    def products(self, own: Array, matrix: Array, row: int) -> Iterator[Array]:
+        """`own @ matrix[cells].T` along one row of tiles, for arrays that are 0 in the gaps."""
+        for cells, any_seen in zip(self.ranges[row:], self._any_seen[row:], strict=True):
+            shared = np.flatnonzero(any_seen & self._any_seen[row])
+            if len(shared) < WORTH_SKIPPING * own.shape[1]:
+                yield own.take(shared, axis=1) @ matrix[cells].take(shared, axis=1).T
+            else:
+                yield own @ matrix[cells].T
 
     def strip(self, row: int) -> Iterable[Array]:
         """One row of tiles. Cells that never meet get 1, since their sum of products is 0."""
@@ -47,8 +59,8 @@ class Overlaps:
         packed = np.zeros_like(own[:height])
         for number, lane in enumerate(lanes):
             packed[: len(own[lane])] += own[lane] * 2.0 ** (bits * number)
-        for cells in self.ranges[row:]:
-            sums = (packed @ self._seen[cells].T).astype(np.int32)
+        for product in self.products(packed, self._seen, row):
+            sums = product.astype(np.int32)
             counts = np.empty((len(own), sums.shape[1]), np.float32)
             for lane in lanes:
                 counts[lane] = (sums & (2**bits - 1))[: len(counts[lane])]
@@ -121,8 +133,7 @@ class Covariance:
         return self._held[row]
 
     def _build(self, row: int) -> Iterator[Array]:
-        own = self._values[self._ranges[row]]
-        for cells, counts in zip(self._ranges[row:], self._overlaps.strip(row), strict=True):
-            tile = own @ self._values[cells].T
+        sums = self._overlaps.products(self._values[self._ranges[row]], self._values, row)
+        for tile, counts in zip(sums, self._overlaps.strip(row), strict=True):
             tile /= counts
             yield tile

@@ -15,6 +15,9 @@ from xeof.labelled.result import Data
 from xeof.methods.common import Mask, Period, Transform, Weights, progress_bar, shared_parameters
 
 DEFAULT_MODES = 50
+MOST_UNSAMPLED = 23_000
+"""Beyond this the covariance is not held whole, and 50 RSEOF modes can take an hour."""
+SAMPLED_CELLS = 10_000
 
 
 @shared_parameters
@@ -33,7 +36,7 @@ def compare(
     mask: Mask = None,
     transform: Transform = None,
     validation: Validation = None,
-    max_cells: int | None = 10_000,
+    max_cells: int | None = None,
     seed: int = 0,
     tol: float | None = None,
     max_iter: int | None = None,
@@ -54,9 +57,9 @@ def compare(
     {shared}
     validation : "clouds", "random" or DataArray, optional
         Which observations are held out if there is no truth. By default cloud shapes.
-    max_cells : int or None
-        A field with more cells is compared on an even sample of this many, with a warning, since
-        the cost is quadratic in them. None allows all up to the limit of `lseof`.
+    max_cells : int, optional
+        The most cells to compare on, up to the limit of `lseof`. A larger field is sampled evenly,
+        with a warning. By default a field of over 23,000 cells is compared on 10,000.
     seed : int
         Seeds the holdout and the sample of cells.
     tol, max_iter : optional
@@ -75,7 +78,7 @@ def compare(
     --------
     >>> import xeof
     >>> field = xeof.datasets.beckers_rixen()
-    >>> rmse = compare(field["observed"], truth=field["truth"], n=10)["rmse"]
+    >>> rmse = field["observed"].eof.compare(truth=field["truth"], n=10)["rmse"]
     >>> rmse.min("n").idxmin("algorithm").item(), int(rmse.sel(algorithm="lseof").idxmin())
     ('dineof', 4)
     """
@@ -86,8 +89,7 @@ def compare(
         )
     if max_cells is not None and not (isinstance(max_cells, Integral) and max_cells >= 2):
         raise ValueError(
-            f"max_cells={max_cells!r} must be a whole number from 2, or None, as in "
-            "compare(max_cells=5000)."
+            f"max_cells={max_cells!r} must be a whole number from 2, as in compare(max_cells=5000)."
         )
     whole = load_field(data, dim, weights, mask, transform)
     taken = sorted(comparison.NAMES & {*data.coords, *data.dims}, key=str)
@@ -98,7 +100,8 @@ def compare(
         )
     removal = Removal(center, standardize, anomaly, base_period, detrend)
     rng, limit = np.random.default_rng(seed), most_cells(whole.layout.samples.size)
-    field = comparison.sample_of(whole, min(max_cells or limit, limit), rng)
+    default = MOST_UNSAMPLED if len(whole.count) <= MOST_UNSAMPLED else SAMPLED_CELLS
+    field = comparison.sample_of(whole, min(max_cells or default, limit), rng)
     if truth is None:
         field, target = comparison.hold_out(field, validation, rng)
     else:

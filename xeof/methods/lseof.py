@@ -42,7 +42,7 @@ def lseof(
     Examples
     --------
     >>> import xeof
-    >>> result = lseof(xeof.datasets.beckers_rixen()["observed"], 4)
+    >>> result = xeof.datasets.beckers_rixen()["observed"].eof.lseof(4)
     >>> result.patterns.sizes, int(result.reconstruct().isnull().sum())
     (Frozen({'mode': 4, 'x': 50}), 0)
     """

@@ -49,7 +49,7 @@ def rseof(
     --------
     >>> import xeof
     >>> observed = xeof.datasets.beckers_rixen()["observed"]
-    >>> rseof(observed, 8).n, rseof(observed, remaining=0.05).n
+    >>> observed.eof.rseof(8).n, observed.eof.rseof(remaining=0.05).n
     (8, 4)
     """
     if remaining is not None and not (isinstance(remaining, Real) and 0 < remaining < 1):

@@ -25,9 +25,8 @@ def comparison(compared: xr.Dataset, *, var: Hashable = None, ax: Axes | None = 
     `compared` is what `compare` returned. `var` picks a variable of a Dataset, by default all.
 
     >>> import xeof
-    >>> from xeof.methods.compare import compare
     >>> field = xeof.datasets.beckers_rixen()
-    >>> comparison(compare(field["observed"], field["truth"], n=8)).get_ylabel()
+    >>> comparison(field["observed"].eof.compare(field["truth"], n=8)).get_ylabel()
     'RMSE against the truth'
     """
     from matplotlib.ticker import LogLocator, MaxNLocator
@@ -91,9 +90,8 @@ def reconstructions(
     Examples
     --------
     >>> import xeof
-    >>> from xeof.methods.compare import compare
     >>> field = xeof.datasets.beckers_rixen()
-    >>> compared = compare(field["observed"], field["truth"], n=8)
+    >>> compared = field["observed"].eof.compare(field["truth"], n=8)
     >>> axes = reconstructions(compared, 4, beside={"observed": field["observed"]})
     >>> [ax.get_title().split(",")[0] for ax in axes]
     ['observed', 'LSEOF', 'RSEOF', 'DINEOF']
@@ -104,7 +102,7 @@ def reconstructions(
     if "scores" not in compared:
         raise ValueError(
             "This comparison was made on a sample of the cells, which gives no maps. Compare a "
-            "region or a coarser grid, or allow more cells, as in compare(max_cells=None)."
+            "region or a coarser grid, or allow more cells, as in compare(max_cells=50_000)."
         )
     suffix = _suffix(compared, var)
     counts = _mode_counts(compared["rmse" + suffix], n)
@@ -134,7 +132,7 @@ def reconstructions(
     axes = panels(ax, len(fields), Geometry.of(last).shape, projection=projection)
     style.setdefault("label", "" if log else units_of(shapes))
     for axis, (title, field) in zip(axes, fields.items(), strict=True):
-        title = f"{title}, {place}" if place and axis is axes[0] else title
+        title = f"{place}\n{title}" if place and axis is axes[0] else title
         field = field.broadcast_like(last).transpose(*last.dims)
         draw_map(field, axis, title=title, land=last.isnull(), **style)
     return axes
