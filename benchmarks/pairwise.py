@@ -1,6 +1,7 @@
 """LSEOF, RSEOF and `compare`: the published errors, speed beside NumPy and SciPy, and memory."""
 
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -14,15 +15,16 @@ MODES = 10
 BECKERS_RIXEN = Path(__file__).parents[1] / "tests" / "data" / "beckers_rixen.nc"
 
 
-def plain(observed, recursive):
-    """The vectors from a float64 covariance and `eigsh`. The pair counts are formed only once."""
+def plain(observed, recursive, keep_counts):
+    """The vectors from a float64 covariance and `eigsh`, in place where NumPy allows."""
     values = observed.values.reshape(len(observed), -1).astype(np.float64)
     seen = np.isfinite(values).astype(np.float64)
     anomalies = np.nan_to_num(values - np.nanmean(values, axis=0))
-    counts = seen.T @ seen
-    np.maximum(counts, 1, out=counts)
-    covariance, found = np.empty_like(counts), []
+    covariance, counts = np.empty((2, values.shape[1], values.shape[1]))
+    found = []
     for _ in range(MODES if recursive else 1):
+        if not (found and keep_counts):
+            np.maximum(np.matmul(seen.T, seen, out=counts), 1, out=counts)
         np.matmul(anomalies.T, anomalies, out=covariance)
         covariance /= counts
         vectors = eigsh(covariance, 1 if recursive else MODES, which="LA")[1][:, ::-1]
@@ -44,15 +46,22 @@ def errors():
 
 def speeds():
     observed = cloudy_field(365, 100, 100)["observed"]
-    lazy = observed.chunk(time=30)
-    for method, recursive in ((xeof.lseof, False), (xeof.rseof, True)):
-        repeats = 1 if recursive else 2
-        theirs, expected = timed(lambda r=recursive: plain(observed, r), repeats)
-        ours, result = timed(lambda m=method: m(observed, MODES, weights=None), repeats)
-        on_dask, _ = timed(lambda m=method: m(lazy, MODES, weights=None), repeats)
+    baselines = {
+        xeof.lseof: {"covariance and eigsh": False},
+        xeof.rseof: {"the same for each mode": False, "the same, keeping the counts": True},
+    }
+    for method, own in baselines.items():
+        recursive = method is xeof.rseof
+        repeats = 1 if recursive else 3
+        ours, result = timed(partial(method, observed, MODES, weights=None), repeats)
+        on_dask, _ = timed(partial(method, observed.chunk(time=30), MODES, weights=None), repeats)
         vectors = result.vectors.values.reshape(MODES, -1).T
-        distance = np.linalg.norm(vectors - expected * np.sign((vectors * expected).sum(0)), axis=0)
-        yield method.__name__, theirs, ours, on_dask, theirs / ours, f"{distance.max():.0e}"
+        for name, keep_counts in own.items():
+            theirs, expected = timed(partial(plain, observed, recursive, keep_counts), repeats)
+            apart = np.linalg.norm(
+                vectors - expected * np.sign((vectors * expected).sum(0)), axis=0
+            )
+            yield method.__name__, ours, on_dask, name, theirs, theirs / ours, f"{apart.max():.0e}"
 
 
 def large():
@@ -70,14 +79,7 @@ def large():
 def main():
     header = ["Method", "Best (modes)", "sinkr's best", "All 50 modes", "sinkr's, all 50"]
     table("RMSE on the Beckers-Rixen field", header, errors())
-    header = [
-        "Method",
-        "NumPy and eigsh, s",
-        "xeof, s",
-        "On dask, s",
-        "Speed-up",
-        "Vectors differ by",
-    ]
+    header = ["Method", "xeof, s", "On dask, s", "Baseline", "s", "Speed-up", "Vectors differ by"]
     table("Ten modes of 365 x 100 x 100, half cloudy", header, speeds())
     header = ["Field", "Seconds", "Peak memory, GB", "The whole float64 matrix, GB"]
     table("Ten LSEOF modes of a large field", header, large())

@@ -31,9 +31,9 @@ def test_packed_counts_are_exact_at_each_change_of_width(samples, share):
 @given(st.integers(1, 60), st.integers(2, 20), st.sampled_from([0, 500, 10**6]), st.booleans())
 def test_products_do_not_depend_on_what_is_held(share, cells, samples, held, keep):
     values, seen = gappy(cells, samples, share)
-    expected, vectors = by_definition(values, seen), np.arange(cells * 2.0).reshape(cells, 2)
+    expected, vectors = by_definition(values, seen), np.arange(cells * 6.0).reshape(cells, 6)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(covariance, "TILE_CELLS", 7)
+        patch.setattr(covariance, "TILE_CELLS", (3, 7))
         patch.setattr(covariance, "HELD_ENTRIES", held)
         overlaps = Overlaps(seen, keep)
         for _ in range(2):

@@ -7,7 +7,8 @@ import numpy as np
 from xeof.blocks import Array, thread_map
 from xeof.blocks.kernels import even_ranges
 
-TILE_CELLS = 512
+TILE_CELLS = (256, 1024)
+"""Wide tiles multiply fastest, but a small matrix needs enough rows of them for the threads."""
 HELD_ENTRIES = 2**28
 """Tiles are kept until they hold this many float32 entries, and the rest are built at each use."""
 EXACT_BITS = 24
@@ -21,7 +22,8 @@ class Overlaps:
 
     def __init__(self, seen: Array, keep: bool) -> None:
         """`seen` is (cell, sample), in float32. `keep` stores counts for the next covariance."""
-        self.ranges = even_ranges(len(seen), -(-len(seen) // TILE_CELLS))
+        width = int(np.clip(len(seen) // 8, *TILE_CELLS))
+        self.ranges = even_ranges(len(seen), -(-len(seen) // width))
         self._seen, self._keep = seen, keep
         self._most = int(seen.sum(axis=1, dtype=np.float64).max())
         self._any_seen = [seen[cells].any(axis=0) for cells in self.ranges]
@@ -42,8 +44,7 @@ class Overlaps:
             return self._held[row]
         if not (self._keep and self.fits(row, HELD_ENTRIES)):
             return self._count(row)
-        dtype = np.min_scalar_type(self._most)
-        self._held[row] = [counts.astype(dtype) for counts in self._count(row)]
+        self._held[row] = list(self._count(row))
         return self._held[row]
 
     def fits(self, row: int, entries: int) -> bool:
@@ -61,11 +62,11 @@ class Overlaps:
             packed[: len(own[lane])] += own[lane] * 2.0 ** (bits * number)
         for product in self.products(packed, self._seen, row):
             sums = product.astype(np.int32)
-            counts = np.empty((len(own), sums.shape[1]), np.float32)
+            counts = np.empty((len(own), sums.shape[1]), np.min_scalar_type(self._most))
             for lane in lanes:
                 counts[lane] = (sums & (2**bits - 1))[: len(counts[lane])]
                 sums >>= bits
-            yield np.maximum(counts, np.ones(counts.shape[1], np.float32), out=counts)
+            yield np.maximum(counts, np.ones_like(counts[0]), out=counts)
 
 
 class Covariance:
@@ -105,14 +106,17 @@ class Covariance:
 
     def times(self, vectors: Array) -> Array:
         """C @ vectors, summed in float64 and in a fixed order."""
-        vectors = np.ascontiguousarray(vectors, self._values.dtype)
+        width = vectors.shape[1]
+        # BLAS works on eight columns at once, and is slower on a ragged five to seven.
+        padding = -width % 8 if width % 8 > 4 else 0
+        vectors = np.pad(vectors.astype(self._values.dtype, order="C"), ((0, 0), (0, padding)))
         product = np.zeros(vectors.shape)
         strips = thread_map(lambda row: self._strip_times(row, vectors), range(len(self._ranges)))
         for cells, (across, down) in zip(self._ranges, strips, strict=True):
             product[cells] += across
             product[cells.stop :] += down[cells.stop :]
         self._tick()
-        return product * self._size**2
+        return product[:, :width] * self._size**2
 
     def _strip_times(self, row: int, vectors: Array) -> tuple[Array, Array]:
         """What one row of tiles adds to its own cells, and its mirror image to the later ones."""
@@ -127,13 +131,18 @@ class Covariance:
     def _strip(self, row: int) -> Iterable[Array]:
         if row in self._held:
             return self._held[row]
+        own, start = self._values[self._ranges[row]], self._ranges[row].start
+        sums, counts = self._overlaps.products(own, self._values, row), self._overlaps.strip(row)
+        pairs = zip(sums, counts, strict=True)
         if not self._overlaps.fits(row, self._entries):
-            return self._build(row)
-        self._held[row] = list(self._build(row))
+            return (np.divide(tile, count, out=tile) for tile, count in pairs)
+        # One large allocation gets huge pages, which take far fewer faults to fill.
+        store = np.empty(len(own) * (len(self._values) - start), own.dtype)
+        places = np.split(
+            store, [len(own) * (cells.stop - start) for cells in self._ranges[row:-1]]
+        )
+        self._held[row] = [
+            np.divide(tile, count, out=place.reshape(tile.shape))
+            for (tile, count), place in zip(pairs, places, strict=True)
+        ]
         return self._held[row]
-
-    def _build(self, row: int) -> Iterator[Array]:
-        sums = self._overlaps.products(self._values[self._ranges[row]], self._values, row)
-        for tile, counts in zip(sums, self._overlaps.strip(row), strict=True):
-            tile /= counts
-            yield tile
