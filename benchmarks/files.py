@@ -13,7 +13,7 @@ import xeof
 from benchmarks.common import cloudy_field, table, timed
 from xeof.files import open_files
 
-SHAPE = (1000, 100, 100)
+SHAPE = (1000, 64, 64)
 
 
 def write_days(field, folder):

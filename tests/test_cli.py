@@ -150,7 +150,9 @@ def test_zarr_goes_in_and_out(expected, monkeypatch, lazy):
     monkeypatch.setattr(joining, "MOST_VALUES_IN_MEMORY", 100 if lazy else 10**6)
     FIELD[:7].to_zarr("a.zarr", consolidated=False)
     packing = {"dtype": "i2", "scale_factor": np.float32(2**-7), "add_offset": np.float32(290)}
-    FIELD[7:].to_zarr("b.zarr", zarr_format=2, encoding={"sst": packing | {"_FillValue": -999}})
+    FIELD[7:].to_dataset().to_zarr(
+        "b.zarr", zarr_format=2, encoding={"sst": packing | {"_FillValue": -999}}
+    )
     for command in ("fill", "eofs"):
         run = xeof_command(command, "[ab].zarr", "out.zarr", "-n", 3, "--overwrite")
         assert run.stderr == ""

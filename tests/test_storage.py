@@ -39,7 +39,7 @@ def reopened(result, folder, **options):
 def assert_same(one, other):
     assert type(one) is type(other)
     assert repr(one) == repr(other)
-    xr.testing.assert_identical(one.state, other.state)
+    xr.testing.assert_identical(one.saved()[0], other.saved()[0])
     xr.testing.assert_identical(one.reconstruct(), other.reconstruct())
     for name, variable in one.state.variables.items():
         assert variable.dtype == other.state[name].dtype or variable.dtype.kind in "UO", name

@@ -25,7 +25,7 @@ def last_image(output: xr.Dataset, name: Hashable, dims: Sequence[Hashable]) -> 
     draw_map(observed, axes[0], title=title, land=filled.isnull(), **scale)
     draw_map(filled, axes[1], title="filled", **scale)
     if error is not None:
-        draw_map(error, axes[2], title="standard error")
+        draw_map(error, axes[2], title="standard error", cmap="YlOrRd")
     return axes[0].figure
 
 

@@ -108,7 +108,7 @@ def open_result(path: str | os.PathLike[str], chunks: Any = None) -> Any:
         path,
         chunks=chunks,
         decode_times={name: _time_coder(kind) for name, kind in times.items()},
-        decode_timedelta={name: kind.startswith("timedelta") for name, kind in times.items()},
+        decode_timedelta={name: _duration_coder(kind) for name, kind in times.items()},
         **engine,
     )
     del state.attrs[FORMAT_ATTR], state.attrs[MANIFEST_ATTR]
@@ -219,3 +219,8 @@ def _time_coder(kind: str) -> Any:
         unit: Any = np.datetime_data(kind)[0]
         return xr.coders.CFDatetimeCoder(time_unit=unit)
     return kind.startswith("timedelta")
+
+
+def _duration_coder(kind: str) -> Any:
+    unit: Any = kind.startswith("timedelta") and np.datetime_data(kind)[0]
+    return unit and xr.coders.CFTimedeltaCoder(time_unit=unit)
