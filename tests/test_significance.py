@@ -53,12 +53,13 @@ def test_surrogates_keep_gaps_variance_and_memory_but_no_correlation(times, gaps
     memory = np.repeat([0.1, 0.9], 10)
     values = thinned(red_noise(times, 20, memory), gaps).values.astype("f4")
     values[:, 1] = values[:, 0]
+    values -= np.nanmean(values, axis=0)
     rng = np.random.default_rng(0)
     surrogates = Surrogates.of(values, np.ones(times - 1), Terms(np.zeros(times, int)), rng)
     drawn = surrogates.draw(rng)
     np.testing.assert_array_equal(np.isnan(drawn), np.isnan(values))
     np.testing.assert_allclose(np.nanvar(drawn, axis=0), np.nanvar(values, axis=0), 1e-4)
-    by_kind = [lag_one(v).reshape(2, 10).mean(axis=1) for v in (drawn, surrogates.observed)]
+    by_kind = [lag_one(v).reshape(2, 10).mean(axis=1) for v in (drawn, values)]
     np.testing.assert_allclose(*by_kind, atol=0.05)
     assert abs(np.nanmean(drawn[:, 0] * drawn[:, 1])) < 0.25
 
@@ -172,7 +173,7 @@ def test_a_reopened_result_is_tested_on_the_same_data_only(tmp_path):
 
 @pytest.mark.parametrize("method", METHODS)
 def test_awkward_records_give_finite_tests(method):
-    field = 1e-9 * suited(method, ocean(96, 6, 7))
+    field = 1e-9 * suited(method, ocean(96, 6, 7)).assign_coords(quantile=0.5)
     field[:, 4, 4], field[[0, 13, 95]] = 1e-9, np.nan
     if method != "pca":
         field[2:, 3, 3] = np.nan

@@ -11,8 +11,8 @@ from xeof.core.bootstrap import Resampled, resample
 from xeof.core.holdout import sample_cells
 from xeof.core.linalg import split_gaps
 from xeof.core.pca import pca
-from xeof.core.refit import Refit, Spectrum, exact
-from xeof.core.surrogates import Surrogates
+from xeof.core.refit import Refit, exact
+from xeof.core.surrogates import Surrogates, less_baseline
 
 TAIL_MODES = 30
 """A complete field is resampled in the space of the tested modes and this many more."""
@@ -66,15 +66,18 @@ class Record:
         tick: Callable[[], object],
     ) -> tuple[Array, Array]:
         """The shares of variance of the first `n` modes of `values`, and of `count` surrogates."""
-        surrogates = Surrogates.of(values, self.steps, self.terms, rng)
 
         def shares(anomalies: Array) -> Array:
-            spectrum: Spectrum = self.refit(anomalies, area, self.steps, n)
+            spectrum = self.refit(anomalies, area, self.steps, n)
             tick()
             return spectrum.variance / spectrum.total
 
+        observed = less_baseline(values, self.terms, self.terms.design())
+        if not count:
+            return shares(observed), np.empty((0, n))
+        surrogates = Surrogates.of(observed, self.steps, self.terms, rng)
         null = thread_map(lambda own: shares(surrogates.draw(own)), rng.spawn(count))
-        return shares(surrogates.observed), np.reshape(list(null), (count, n))
+        return shares(observed), np.array(list(null))
 
     def bootstrap(
         self, values: Array, area: Array, pcs: Array, draws: Array, tick: Callable[[], object]

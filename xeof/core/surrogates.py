@@ -23,8 +23,8 @@ class Surrogates:
     each series round a circle joins its ends, and then red noise passes for a mode.
     """
 
-    observed: Array
-    """(sample, cell) anomalies, with NaN in the gaps."""
+    squares: Array
+    """Each cell's observed sum of squares."""
     amplitudes: Array
     waves: Array | None
     """(sample, wave), or None for the cosine transform."""
@@ -35,12 +35,12 @@ class Surrogates:
 
     @classmethod
     def of(
-        cls, values: Array, steps: Array, terms: Terms, rng: np.random.Generator
+        cls, observed: Array, steps: Array, terms: Terms, rng: np.random.Generator
     ) -> "Surrogates":
+        """Prepare surrogates of (sample, cell) anomalies, from which `terms` have been removed."""
         from scipy.fft import dct
 
         design = terms.design()
-        observed = _less_baseline(values, terms, design)
         gappy, short = np.isnan(observed).any(), len(observed) <= MOST_SAMPLES_FOR_OWN_WAVES
         whole, waves = observed, None
         if gappy or short:
@@ -49,7 +49,8 @@ class Surrogates:
             whole = noise.complete(restored, rng).astype(np.float32) if gappy else observed
             waves = _waves(noise.covariance(), design) if short else None
         amplitudes = dct(whole, axis=0, norm="ortho") if waves is None else waves.T @ whole
-        return cls(observed, amplitudes, waves, terms, design, observed * 0 if gappy else None)
+        gaps = observed * 0 if gappy else None
+        return cls(_squares(observed), amplitudes, waves, terms, design, gaps)
 
     def draw(self, rng: np.random.Generator) -> Array:
         """(sample, cell) anomalies, with the same baseline removed and the same variances."""
@@ -61,8 +62,8 @@ class Surrogates:
         if self.gaps is None and self.waves is not None:
             return field
         field = field if self.gaps is None else field + self.gaps
-        field = _less_baseline(field, self.terms, self.design)
-        return field * np.sqrt(_squares(self.observed) / np.maximum(_squares(field), 1e-30))
+        field = less_baseline(field, self.terms, self.design)
+        return field * np.sqrt(self.squares / np.maximum(_squares(field), 1e-30))
 
 
 def _fit_noise(
@@ -93,7 +94,8 @@ def _waves(covariance: Array, design: Array) -> Array:
     return (free @ np.linalg.eigh(free.T @ covariance @ free)[1]).astype(np.float32)
 
 
-def _less_baseline(values: Array, terms: Terms, design: Array) -> Array:
+def less_baseline(values: Array, terms: Terms, design: Array) -> Array:
+    """The values less the terms fitted to each cell, in float32."""
     return (values - design @ fit_tile(values, terms, design).cells[0].T).astype(np.float32)
 
 

@@ -108,6 +108,7 @@ def assess(result: Result, data: Any, tests: Tests, tick: Callable[[], object]) 
             variables |= _intervals(result, resampled, limits * scale[:, None], cosines, quantiles)
 
     labels = result.state.coords.to_dataset().isel(mode=slice(n))
+    labels = labels.drop_vars("quantile", errors="ignore")
     dims = {dim for variable in variables.values() for dim in variable.dims}
     state = xr.Dataset(variables, labels.drop_dims(set(labels.dims) - dims).coords)
     if tests.resamples:

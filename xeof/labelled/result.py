@@ -16,6 +16,7 @@ from xeof.labelled.correlation import correlation
 from xeof.labelled.hints import first_mode_hint
 from xeof.labelled.layout import Layout, Part, describe
 from xeof.labelled.matching import with_sample_dim
+from xeof.labelled.observations import is_filled
 from xeof.labelled.orientation import orient
 from xeof.labelled.progress import progress_bar
 from xeof.labelled.projection import project
@@ -40,8 +41,9 @@ class Result(Stored, Generic[Data], kind="eofs"):
     def __init__(self, state: xr.Dataset, settings: Mapping[str, Any], layout: Layout) -> None:
         super().__init__(state, settings)
         self.layout = layout
-        self.input: xr.DataArray | xr.Dataset | None = self.settings.pop("input", None)
-        """The object that was analysed, not a copy. None once the result has been saved."""
+        given = self.settings.pop("input", None)
+        self.input: xr.DataArray | xr.Dataset | None = None if is_filled(self) else given
+        """What was analysed, not a copy. None in a reopened result, and a fill has no need."""
 
     @classmethod
     def restore(cls, state: xr.Dataset, settings: Mapping[str, Any]) -> Self:
