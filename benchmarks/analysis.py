@@ -1,0 +1,176 @@
+"""Projection, rotation and significance: the tables of docs/analysis.md."""
+
+import contextlib
+import io
+import warnings
+
+import numpy as np
+import xarray as xr
+
+import xeof
+from benchmarks.common import cloudy_field, rmse, shared, table, timed
+from tests.noise import planted, red_noise, thinned
+from xeof.core.refit import exact
+
+SURROGATES = 19
+"""The fewest that give a test at exactly the 5% level."""
+RESAMPLES = 20
+
+
+def pressure():
+    return xr.load_dataset(shared("reference", "hadslp.nc"))["slp"]
+
+
+def projection():
+    slp = pressure()
+    result = slp.eof.pca(10, anomaly="month")
+    root = np.sqrt(result.weights)
+    design = (result.patterns * root).values.reshape(result.n, -1).T
+    for name, gappy in (
+        ("50% at random", thinned(slp)),
+        ("50% under clouds", slp.where(~xeof.datasets.clouds(slp, 0.5))),
+        ("90% under clouds", slp.where(~xeof.datasets.clouds(slp, 0.9))),
+    ):
+        pcs = result.project(gappy).values
+        kept = np.isfinite(pcs[:, 0])
+        pcs, truth = pcs[kept], result.pcs.values[kept]
+        rows = ((gappy - result.mean) * root).values.reshape(len(kept), -1)[kept]
+        plain = [np.linalg.lstsq(design[row == row], row[row == row])[0] for row in rows]
+        zeros = np.linalg.lstsq(design, np.nan_to_num(rows).T)[0].T
+        slope = np.polyfit(truth[:, 0], pcs[:, 0], 1)[0]
+        yield name, f"{slope:.3f}", *(rmse(np.array(found), truth) for found in (pcs, plain, zeros))
+
+
+def beside_xeofs():
+    warnings.filterwarnings("ignore", module="xeofs")
+    from xeofs.single import EOF, EOFRotator
+    from xeofs.validation import EOFBootstrapper
+
+    large = cloudy_field(365, 100, 100)["truth"]
+    large += (
+        0.1 * float(large.std()) * np.random.default_rng(0).standard_normal(large.shape, np.float32)
+    )
+    for field in (pressure(), large):
+        size = " x ".join(map(str, field.shape))
+        result, model = field.eof.pca(10, weights=None), EOF(10, random_state=0).fit(field, "time")
+        same = field.astype(np.float64)
+        ours, theirs = same.eof.pca(10, weights=None), EOF(10, solver="full").fit(same, "time")
+        for method, power in (("varimax", 1), ("promax", 4)):
+            converged = EOFRotator(10, power, max_iter=10**5, rtol=1e-15).fit(theirs).components()
+            vectors = ours.rotate(method).vectors
+            signs = np.sign((vectors * converged).sum(vectors.dims[1:]))
+            yield speeds(
+                f"{method}, {size}",
+                lambda result=result, method=method: result.rotate(method),
+                lambda model=model, power=power: EOFRotator(10, power).fit(model),
+                f"{float(abs(vectors * signs - converged).max()):.0e}",
+            )
+        yield speeds(
+            f"{RESAMPLES} resamples, {size}",
+            lambda result=result: result.significance(permutations=0, resamples=RESAMPLES),
+            lambda model=model: EOFBootstrapper(RESAMPLES, seed=0).fit(model),
+            "",
+            repeats=1,
+        )
+
+
+def speeds(name, ours, theirs, difference, repeats=3):
+    with contextlib.redirect_stderr(io.StringIO()):
+        own, peer = timed(ours)[0], timed(theirs, repeats)[0]
+    return name, own, peer, f"{peer / own:.1f}", difference
+
+
+def default_calls():
+    data = cloudy_field(365, 100, 100)
+    for method, field in (("pca", data["truth"]), ("dineof", data["observed"])):
+        for storage, stored in (("memory", field), ("dask", field.chunk(time=73))):
+            result = getattr(xeof, method)(stored, 10)
+            calls = (
+                lambda r=result, f=stored: r.project(f),
+                result.correlation,
+                result.significance,
+            )
+            yield method, storage, *(timed(call, 1)[0] for call in calls)
+
+
+def passes(result, seed):
+    tests = result.significance(n=1, permutations=SURROGATES, resamples=0, seed=seed)
+    return tests.n_significant
+
+
+def passes_shifts(field, seed):
+    """The usual test: each cell's series is shifted round a circle."""
+    rng, values = np.random.default_rng(seed), (field - field.mean("time")).values
+    times, area = np.arange(len(values))[:, None], np.ones(values.shape[1])
+    shifts = [0 * area.astype(int), *rng.integers(len(times), size=(SURROGATES, len(area)))]
+    shifted = (np.take_along_axis(values, (times + s) % len(times), axis=0) for s in shifts)
+    observed, *null = (exact(own, area, None, 1).variance[0] for own in shifted)
+    return observed > max(null)
+
+
+def false_positives():
+    def own(method, gaps, **options):
+        fit = getattr(xeof, method)
+        return lambda field, seed: passes(fit(thinned(field, gaps, seed), 2, **options), seed)
+
+    def as_if_observed(field, seed):
+        return passes(thinned(field, 0.5, seed).eof.dineof(2).filled.eof.pca(1), seed)
+
+    small, wide = (100, 50, 0.7), (60, 600, 0.9)
+    for name, test, noise, trials in (
+        ("`pca`, complete", own("pca", 0), small, 300),
+        ("`lseof`, half missing", own("lseof", 0.5), small, 200),
+        (
+            '`lseof`, half missing, `anomaly="month"`',
+            own("lseof", 0.5, anomaly="month"),
+            small,
+            100,
+        ),
+        ("`dineof`, half missing", own("dineof", 0.5), small, 150),
+        ("`pca`, complete", own("pca", 0), wide, 150),
+        ("not xeof's way: circular shifts", passes_shifts, wide, 50),
+        ("not xeof's way: a fill tested as if observed", as_if_observed, small, 20),
+    ):
+        rate = np.mean([test(red_noise(*noise, seed), seed) for seed in range(trials)])
+        yield name, "{} x {}, {}".format(*noise), trials, f"{rate:.1%}"
+
+
+def coverage():
+    for method, gaps, trials in (("pca", 0, 100), ("dineof", 0.5, 25)):
+        inside = []
+        for seed in range(trials):
+            field, variance, patterns = planted(200, 30, seed=seed)
+            result = getattr(xeof, method)(thinned(field, gaps, seed), 2)
+            result = result.orient(xr.DataArray(patterns, dims=("mode", "x")))
+            tests = result.significance(permutations=0, resamples=100, seed=seed)
+            pairs = ((tests.variance_interval, variance), (tests.pattern_interval, patterns))
+            inside.append([((ends[0] < true) & (true < ends[1])).mean() for ends, true in pairs])
+        yield f"`{method}`, {gaps:.0%} missing", trials, *(f"{s:.0%}" for s in np.mean(inside, 0))
+
+
+def main():
+    table(
+        "Ten PCs of HadSLP2 anomalies from part of the cells",
+        ["missing", "slope of PC 1", "RMSE", "plain pseudoinverse", "zero-filling"],
+        projection(),
+    )
+    table(
+        "Red noise whose first mode is called significant at 5%",
+        ["test", "times x cells, lag-one correlation", "trials", "rate"],
+        false_positives(),
+    )
+    table(
+        "True values inside the 95% intervals, for two modes in red noise",
+        ["fit", "trials", "variances", "pattern values"],
+        coverage(),
+    )
+    table(
+        "Ten modes beside xeofs",
+        ["task", "xeof (s)", "xeofs (s)", "times faster", "largest difference"],
+        beside_xeofs(),
+    )
+    table(
+        "Default calls on ten modes of 365 x 100 x 100, in seconds",
+        ["fit", "data in", "`project`", "`correlation`", "`significance`"],
+        default_calls(),
+    )
