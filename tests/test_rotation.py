@@ -121,3 +121,13 @@ def test_modes_with_no_variance_are_left_alone():
 def test_bad_rotations_are_refused(options, message):
     with pytest.raises(ValueError, match=message):
         fitted("pca")[1].rotate(**options)
+
+
+def test_the_result_of_fill_takes_every_analysis_and_keeps_its_model(tmp_path):
+    field, result = fitted("fill")
+    rotated = reopened(result.rotate().orient(-result.pcs), tmp_path)
+    xr.testing.assert_allclose(rotated.project(result.filled), rotated.pcs, atol=1e-6)
+    xr.testing.assert_allclose(rotated.correlation(), xr.corr(rotated.pcs, field, "time"))
+    xr.testing.assert_allclose(rotated.error, result.error)
+    xr.testing.assert_allclose(rotated.apply(field[:3]).filled, result.apply(field[:3]).filled)
+    assert result.significance(permutations=19, resamples=10).significant[0]

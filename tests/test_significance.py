@@ -138,7 +138,9 @@ def test_the_observed_share_is_what_the_reconstruction_removes(method):
     field, result = fitted(method)
     misfits = [((field - result.reconstruct(n)) ** 2 * result.weights).sum() for n in range(4)]
     tests = result.significance(permutations=0, resamples=0)
-    np.testing.assert_allclose(tests.observed_fraction, -np.diff(misfits) / float(misfits[0]))
+    np.testing.assert_allclose(
+        tests.observed_variance_fraction, -np.diff(misfits) / float(misfits[0])
+    )
     with pytest.raises(AttributeError, match="permutations=199"):
         _ = tests.p_value
     assert panels(tests) == 1

@@ -17,7 +17,7 @@ from xeof.labelled.layout import Layout, describe
 RESERVED = {
     *("mode", "pcs", "scores", "variance", "variance_fraction", "patterns", "vectors", "mean"),
     *("cycle_position", "climatology", "trend", "cell_weight", "cell_scale", "filled", "trial"),
-    *("analysed", "rotation", "unrotated_mode"),
+    *("analysis_mask", "rotation", "unrotated_mode"),
 }
 
 
@@ -144,7 +144,7 @@ def label_modes(
         # A mask that is fixed in time shows in the cells that have weights.
         if source.mask is not None and set(source.mask.dims) & set(layout.samples.dims):
             attrs = {"long_name": "whether the value was analysed"}
-            variables["analysed" + part.suffix] = xr.Variable(
+            variables["analysis_mask" + part.suffix] = xr.Variable(
                 source.mask.dims, source.mask.data, attrs
             )
     numbers = np.arange(1, len(modes.variance) + 1, dtype=np.int32)

@@ -93,7 +93,9 @@ def assess(result: Result, data: Any, tests: Tests, tick: Callable[[], object]) 
         tested, null = record.null(values, own_area, n + 1, tests.permutations, null_rng, tick)
         variables = _north(result, n, tested)
         observed = explained_at_observed(record.anomalies, area, patterns, pcs)
-        variables["observed_fraction"] = _by_mode(observed, "share of variance of observed values")
+        variables["observed_variance_fraction"] = _by_mode(
+            observed, "share of variance of observed values"
+        )
         if tests.permutations:
             variables |= _permutation(tested[:n], null[:, :n], tests.alpha)
         memory = np.abs(persistence(pcs, record.steps)[0]).max()

@@ -40,7 +40,7 @@ def observed_anomalies(result: Result, data: Any, call: str) -> Blocks:
         variable = onto_grid(
             at_fitted_samples(result, variable), state["cell_weight" + part.suffix]
         )[0]
-        if (mask := state.variables.get("analysed" + part.suffix)) is not None:
+        if (mask := state.variables.get("analysis_mask" + part.suffix)) is not None:
             encoding = variable.encoding
             variable = variable.copy(data=variable.variable.where(mask).data)
             variable.encoding = encoding

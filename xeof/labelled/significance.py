@@ -25,9 +25,9 @@ class Significance(Stored, kind="significance"):
         return self.state["variance_fraction"]
 
     @property
-    def observed_fraction(self) -> xr.DataArray:
+    def observed_variance_fraction(self) -> xr.DataArray:
         """The share of the variance of the observed values that each mode explains."""
-        return self.state["observed_fraction"]
+        return self.state["observed_variance_fraction"]
 
     @property
     def effective_samples(self) -> xr.DataArray:
@@ -125,7 +125,7 @@ class Significance(Stored, kind="significance"):
         if self.settings["resamples"]:
             words[0] += " ({:.1%} to {:.1%})".format(*np.asarray(mode["fraction_interval"]))
         if self.settings["gappy"]:
-            words.append(f"{float(mode['observed_fraction']):.1%} of observed")
+            words.append(f"{float(mode['observed_variance_fraction']):.1%} of observed")
         if self.settings["permutations"]:
             words.append(f"p = {float(mode['p_value']):.3g}")
         return ", ".join([*words, "separated" if mode["separated"] else "not separated"])

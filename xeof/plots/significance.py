@@ -47,7 +47,9 @@ def _errors(tests: Significance, ax: Axes) -> None:
     error = share * (2 / tests.effective_samples.values) ** 0.5
     ax.errorbar(modes, share, error, fmt="o", markersize=4, capsize=3, label="North's error")
     if tests.settings["gappy"]:
-        ax.plot(modes + 0.3, 100 * tests.observed_fraction, "xC1", label="at observed points")
+        ax.plot(
+            modes + 0.3, 100 * tests.observed_variance_fraction, "xC1", label="at observed points"
+        )
     ax.set_title("Sampling error")
 
 
