@@ -1,7 +1,7 @@
 """Run kernels over blocks of cells. Only this package knows about threads and dask."""
 
 from xeof.blocks.executor import Blocks
-from xeof.blocks.fields import evaluate, hold
+from xeof.blocks.fields import evaluate, hold, rechunk
 from xeof.blocks.kernels import Array, Partial, PerCell
 from xeof.blocks.threads import single_threaded_blas, thread_map
 
@@ -12,6 +12,7 @@ __all__ = [
     "PerCell",
     "evaluate",
     "hold",
+    "rechunk",
     "single_threaded_blas",
     "thread_map",
 ]

@@ -1,15 +1,18 @@
-"""A (sample x cell) matrix held as blocks of cells, on a thread pool or on dask."""
+"""A (sample x cell) matrix held as blocks of cells, in memory, on disk or on a cluster."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import accumulate, pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from xeof.blocks import cluster
+from xeof.blocks.chunks import Region, edges_of, gather, regions_of, slab_chunks
 from xeof.blocks.kernels import (
     Array,
     Kernel,
@@ -21,13 +24,28 @@ from xeof.blocks.kernels import (
     even_ranges,
     run_program,
 )
+from xeof.blocks.resources import cluster_client, fits, local_threads
+from xeof.blocks.scratch import Mosaic, spill
 from xeof.blocks.threads import thread_map
 
 THREAD_BLOCK_VALUES = 2**22
 THREAD_BLOCKS = 16
-DASK_BLOCK_VALUES = 2**23
-DASK_BLOCKS = 4
-FAN_IN = 8
+SCRATCH_BLOCK_VALUES = 2**23
+
+
+class Spilled(NamedTuple):
+    """A block in a scratch file of its own."""
+
+    mosaic: Mosaic
+
+    @classmethod
+    def of(cls, block: Array) -> Spilled:
+        mosaic = Mosaic([[size] for size in block.shape], block.dtype)
+        mosaic[mosaic.whole] = block
+        return cls(mosaic)
+
+    def read(self) -> Array:
+        return self.mosaic[self.mosaic.whole]
 
 
 @dataclass(frozen=True)
@@ -35,13 +53,15 @@ class Blocks:
     """A matrix split into ranges of cells, each with all of its samples.
 
     A kernel is a pure function `kernel(tile, *arguments)` of a (sample x cell) array, which it
-    must not modify. The split depends on the shape alone, never on chunks or threads.
+    must not modify. The split never depends on chunks, and changes results only by rounding.
     """
 
     parts: tuple[Any, ...]
     widths: tuple[int, ...]
     n_samples: int
     stages: tuple[tuple[Kernel, tuple[Any, ...]], ...] = ()
+    threads: int | None = None
+    """For data that came from dask, which then sets the thread count in place of BLAS."""
 
     @property
     def n_cells(self) -> int:
@@ -49,7 +69,7 @@ class Blocks:
 
     @property
     def on_dask(self) -> bool:
-        return not all(isinstance(part, np.ndarray) for part in self.parts)
+        return self.threads is not None
 
     @classmethod
     def split(cls, matrix: Array) -> Blocks:
@@ -64,28 +84,33 @@ class Blocks:
         """Read NumPy or dask arrays of one shape, (*sample, *space), exactly once.
 
         `kernel(*matrices)` gets the same cells of each field. It returns the block to keep, which
-        may have fewer cells, and a `Partial`.
+        may have fewer cells, and a `Partial`. Blocks stay on the cluster if there is one, else in
+        memory if they fit, else in scratch storage.
         """
         n_samples = math.prod(fields[0].shape[:n_sample_axes])
+        read, threads = partial(_load, kernel, n_samples), None
         if isinstance(fields[0], np.ndarray):
-            matrices = [np.asarray(field).reshape(n_samples, -1) for field in fields]
-            loaded = thread_map(
-                lambda cells: _load(kernel, n_samples, *(m[:, cells] for m in matrices)),
-                thread_ranges(*matrices[0].shape),
-            )
-            parts, reports = zip(*loaded, strict=True)
+            parts, reports = _load_in_memory(read, fields, n_samples, threads)
+        elif client := cluster_client():
+            threads = local_threads(0)
+            parts, reports = cluster.load(client, read, fields, n_sample_axes)
+        elif fits(sum(field.nbytes for field in fields)):
+            threads = local_threads(0)
+            parts, reports = _load_in_memory(read, list(map(gather, fields)), n_samples, threads)
         else:
-            parts, reports = _load_on_dask(kernel, fields, n_sample_axes)
+            threads = local_threads(SCRATCH_BLOCK_VALUES * fields[0].itemsize)
+            parts, reports = _load_to_scratch(read, fields, n_sample_axes, threads)
         kept = [(part, width) for part, (width, _) in zip(parts, reports, strict=True) if width]
-        blocks = cls(tuple(part for part, _ in kept), tuple(width for _, width in kept), n_samples)
-        return blocks, combine(partial for _, partial in reports)
+        parts, widths = tuple(part for part, _ in kept), tuple(width for _, width in kept)
+        return cls(parts, widths, n_samples, (), threads), combine(own for _, own in reports)
 
     @classmethod
     def join(cls, several: Sequence[Blocks]) -> Blocks:
         """Put freshly loaded matrices side by side."""
         parts = tuple(part for blocks in several for part in blocks.parts)
         widths = tuple(width for blocks in several for width in blocks.widths)
-        return cls(parts, widths, several[0].n_samples)
+        threads = min((blocks.threads for blocks in several if blocks.threads), default=None)
+        return cls(parts, widths, several[0].n_samples, (), threads)
 
     def then(self, kernel: Kernel, *arguments: Any) -> Blocks:
         """A view whose tiles pass through `kernel` whenever they are read. Nothing is stored."""
@@ -108,9 +133,14 @@ class Blocks:
             (part, [values[start:stop] for values in per_cell])
             for part, (start, stop) in zip(self.parts, edges, strict=True)
         ]
-        if self.on_dask:
-            return _map_on_dask(program, jobs)
-        return combine(thread_map(lambda job: run_program(job[0], program, job[1]), jobs))
+        if not all(isinstance(part, np.ndarray | Spilled) for part in self.parts):
+            return cluster.run(program, jobs)
+
+        def run(job: tuple[Any, Any]) -> Partial:
+            part, own = job
+            return run_program(part.read() if isinstance(part, Spilled) else part, program, own)
+
+        return combine(thread_map(run, jobs, self.threads))
 
     def take(self, cells: Array) -> Array:
         """Bring the columns `cells`, which are distinct, into memory, in the order given."""
@@ -137,50 +167,26 @@ def _load(kernel: Kernel, n_samples: int, *fields: Array) -> tuple[Array, tuple[
     return block, (block.shape[1], partial)
 
 
-def _slab_chunks(shape: tuple[int, ...], n_sample_axes: int) -> tuple[tuple[int, ...], ...]:
-    """Chunks that span all samples and are contiguous ranges of the flattened cells."""
-    n_samples, n_cells = math.prod(shape[:n_sample_axes]), math.prod(shape[n_sample_axes:])
-    width = max(1, min(DASK_BLOCK_VALUES // n_samples, -(-n_cells // DASK_BLOCKS)))
-    chunks: list[tuple[int, ...]] = [(size,) for size in shape]
-    for axis in range(n_sample_axes, len(shape)):
-        rows = max(1, width // math.prod(shape[axis + 1 :]))
-        ranges = even_ranges(shape[axis], -(-shape[axis] // rows))
-        chunks[axis] = tuple(part.stop - part.start for part in ranges)
-    return tuple(chunks)
+def _load_in_memory(
+    read: Kernel, fields: Sequence[Any], n_samples: int, threads: int | None
+) -> tuple[Any, ...]:
+    matrices = [np.asarray(field).reshape(n_samples, -1) for field in fields]
+    ranges = thread_ranges(*matrices[0].shape)
+    loaded = thread_map(lambda cells: read(*(m[:, cells] for m in matrices)), ranges, threads)
+    return tuple(zip(*loaded, strict=True))
 
 
-def _load_on_dask(kernel: Kernel, fields: Sequence[Any], n_sample_axes: int) -> tuple[Any, Any]:
-    import dask
-    import dask.array
+def _load_to_scratch(
+    read: Kernel, fields: Sequence[Any], n_sample_axes: int, threads: int
+) -> tuple[Any, ...]:
+    """Transpose the fields through scratch, and keep there what `read` makes of each slab."""
+    import dask.array as da
 
-    shape = fields[0].shape
-    chunks = _slab_chunks(shape, n_sample_axes)
-    slabs = [dask.array.asarray(field).rechunk(chunks).to_delayed().ravel() for field in fields]
-    load = dask.delayed(_load, nout=2)
-    n_samples = math.prod(shape[:n_sample_axes])
-    loaded = [tuple(load(kernel, n_samples, *slab)) for slab in zip(*slabs, strict=True)]
-    # Persisted, never scattered: the scheduler can rebuild what a lost worker held.
-    held = dask.persist(*(item for pair in loaded for item in pair))
-    return held[0::2], dask.compute(*held[1::2])
+    chunks = slab_chunks(fields[0].shape, n_sample_axes, SCRATCH_BLOCK_VALUES)
+    slabs = [spill(da.asarray(field), edges_of(chunks)) for field in fields]
 
+    def keep(region: Region) -> tuple[Spilled, Any]:
+        block, report = read(*(own[region] for own in slabs))
+        return Spilled.of(block), report
 
-class _Opaque:
-    """Hides a value from dask, which would otherwise search it for tasks and rebuild it."""
-
-    def __init__(self, value: Any) -> None:
-        self.value = value
-
-
-def _run_opaque(block: Array, program: _Opaque, per_cell: _Opaque) -> Partial:
-    return run_program(block, program.value, per_cell.value)
-
-
-def _map_on_dask(program: Any, jobs: Sequence[tuple[Any, Any]]) -> Partial:
-    from dask import delayed
-
-    shared = delayed(_Opaque(program))
-    results = [delayed(_run_opaque)(part, shared, _Opaque(per_cell)) for part, per_cell in jobs]
-    while len(results) > 1:
-        groups = (results[start : start + FAN_IN] for start in range(0, len(results), FAN_IN))
-        results = [delayed(combine)(group) for group in groups]
-    return results[0].compute()
+    return tuple(zip(*thread_map(keep, list(regions_of(chunks)), threads), strict=True))

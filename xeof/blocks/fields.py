@@ -8,8 +8,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from xeof.blocks import cluster
+from xeof.blocks.chunks import Chunks
 from xeof.blocks.executor import thread_ranges
 from xeof.blocks.kernels import Array, Kernel, count_tiles, even_ranges
+from xeof.blocks.resources import cluster_client, must_spill
+from xeof.blocks.scratch import through_scratch
 from xeof.blocks.threads import single_threaded_blas, thread_map
 
 
@@ -19,7 +23,7 @@ def evaluate(
     maps: Array,
     fields: Sequence[Any],
     dtype: DTypeLike,
-    chunks: tuple[tuple[int, ...], ...] | None,
+    chunks: Chunks | None,
 ) -> Any:
     """Apply `kernel(series, maps, *fields)`, which treats each (sample, cell) on its own.
 
@@ -40,7 +44,7 @@ def evaluate(
         (*axes[split:], -2),
     ]
     for field in fields:
-        operands += [da.asarray(field).rechunk(chunks), axes]
+        operands += [rechunk(da.asarray(field), chunks), axes]
     return da.blockwise(
         partial(_evaluate, kernel, dtype, map),
         axes,
@@ -51,8 +55,19 @@ def evaluate(
 
 
 def hold(array: Any) -> Any:
-    """Compute a dask array now and keep it where it is, still as a dask array."""
-    return array if isinstance(array, np.ndarray) else array.persist()
+    """Compute a dask array now and keep it, still as a dask array: on disk if it is too large."""
+    if isinstance(array, np.ndarray):
+        return array
+    return through_scratch(array, array.chunks) if must_spill(array) else array.persist()
+
+
+def rechunk(array: Any, chunks: Chunks) -> Any:
+    """A dask array with other chunks. One too large for memory goes through scratch, at once."""
+    if array.chunks == chunks:
+        return array
+    if must_spill(array):
+        return through_scratch(array, chunks)
+    return cluster.transposed(array, chunks) if cluster_client() else array.rechunk(chunks)
 
 
 def _evaluate(

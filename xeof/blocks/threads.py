@@ -1,8 +1,9 @@
 """A thread pool in place of BLAS's own threads, which are slow on small products."""
 
 import threading
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cache
@@ -12,6 +13,9 @@ from threadpoolctl import ThreadpoolController
 
 Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
+
+AHEAD = 4
+"""The most results for each thread that wait for a slow reader, such as a disk."""
 
 
 @dataclass
@@ -54,8 +58,10 @@ def single_threaded_blas() -> Iterator[int]:
                 _limit.first.restore_original_limits()
 
 
-def thread_map(function: Callable[[Item], Outcome], items: Sequence[Item]) -> Iterator[Outcome]:
-    """Yield `function(item)` in order, on as many threads as BLAS was allowed.
+def thread_map(
+    function: Callable[[Item], Outcome], items: Sequence[Item], threads: int | None = None
+) -> Iterator[Outcome]:
+    """Yield `function(item)` in order, by default on as many threads as BLAS was allowed.
 
     `OMP_NUM_THREADS` and threadpoolctl therefore set xeof's thread count too. A map inside
     another runs in the calling thread.
@@ -66,9 +72,19 @@ def thread_map(function: Callable[[Item], Outcome], items: Sequence[Item]) -> It
         with single_threaded_blas():
             return function(item)
 
-    with single_threaded_blas() as threads:
+    with single_threaded_blas() as allowed:
+        threads = threads or allowed
         if min(threads, len(items)) <= 1 or getattr(_local, "in_pool", False):
             yield from map(function, items)
         else:
-            with ThreadPoolExecutor(min(threads, len(items))) as pool:
-                yield from pool.map(work, items)
+            pool = ThreadPoolExecutor(min(threads, len(items)))
+            waiting: deque[Future[Outcome]] = deque()
+            try:
+                for item in items:
+                    waiting.append(pool.submit(work, item))
+                    if len(waiting) > AHEAD * threads:
+                        yield waiting.popleft().result()
+                while waiting:
+                    yield waiting.popleft().result()
+            finally:
+                pool.shutdown(cancel_futures=True)

@@ -1,0 +1,77 @@
+"""What there is to work with: memory, threads, or a cluster."""
+
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+FIELDS_IN_MEMORY = 8
+"""`fill` holds several arrays as large as the field at once, so one gets this share of memory."""
+COPIES_PER_THREAD = 16
+CGROUP_LIMITS = {
+    "": ("", "memory.max", "memory.high"),
+    "memory": ("memory", "memory.limit_in_bytes"),
+}
+"""By controller, for versions 2 and 1: the folder, and the files that hold a limit."""
+
+
+def cluster_client() -> Any:
+    """The `distributed.Client` that dask would compute on, or None."""
+    from dask.base import get_scheduler
+
+    client = getattr(get_scheduler(), "__self__", None)
+    return client if hasattr(client, "nthreads") else None
+
+
+def usable_memory() -> int:
+    """Bytes: dask's setting `xeof.memory`, or the least that the system and its limits allow."""
+    import dask
+    import psutil
+
+    if setting := dask.config.get("xeof.memory", None):
+        return dask.utils.parse_bytes(setting)
+    return min(psutil.virtual_memory().available, sys.maxsize, *_cgroup_limits(), *_ulimits())
+
+
+def fits(nbytes: int) -> bool:
+    """Whether a field of this size may be worked on in this process's memory."""
+    return nbytes * FIELDS_IN_MEMORY <= usable_memory()
+
+
+def must_spill(array: Any) -> bool:
+    """Whether a dask array has to go through scratch storage. A cluster's workers spill alone."""
+    return not fits(array.nbytes) and cluster_client() is None
+
+
+def local_threads(task_bytes: int) -> int:
+    """As many threads as dask would use, or fewer if their tasks would not fit in memory."""
+    import dask
+    from dask.base import get_scheduler
+    from dask.system import CPU_COUNT
+
+    wanted = 1 if get_scheduler() is dask.get else dask.config.get("num_workers", None) or CPU_COUNT
+    return max(1, min(wanted, usable_memory() // (COPIES_PER_THREAD * max(task_bytes, 1))))
+
+
+def _cgroup_limits(
+    membership: Path = Path("/proc/self/cgroup"), root: Path = Path("/sys/fs/cgroup")
+) -> Iterator[int]:
+    """Containers set a limit on the root group, and SLURM on a group above the process's own."""
+    for line in membership.read_text().splitlines() if membership.exists() else ():
+        _, controller, group = line.split(":", 2)
+        folder, *names = CGROUP_LIMITS.get(controller, ("",))
+        own = Path(group.lstrip("/"))
+        for path in (root / folder / at / name for at in (own, *own.parents) for name in names):
+            try:
+                yield int(path.read_text())
+            except (OSError, ValueError):  # No such limit, or "max".
+                continue
+
+
+def _ulimits() -> Iterator[int]:
+    if sys.platform != "win32":
+        import resource
+
+        for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA, resource.RLIMIT_RSS):
+            if (limit := resource.getrlimit(kind)[0]) > 0:
+                yield limit
