@@ -4,6 +4,7 @@ import json
 import shutil
 import subprocess
 
+import dask
 import netCDF4
 import numpy as np
 import pytest
@@ -14,7 +15,6 @@ from hypothesis import strategies as st
 import xeof
 from tests.archives import Form, gappy, truth, with_metadata, write_days, write_level3, xeof_command
 from xeof.cli import writing
-from xeof.files import joining
 
 FIELD, FULL = gappy(), truth()
 FORMS = st.builds(
@@ -147,7 +147,7 @@ def test_an_undeclared_fill_value_can_be_declared(expected, advice):
 
 @pytest.mark.parametrize("lazy", [False, True])
 def test_zarr_goes_in_and_out(expected, monkeypatch, lazy):
-    monkeypatch.setattr(joining, "MOST_VALUES_IN_MEMORY", 100 if lazy else 10**6)
+    monkeypatch.setitem(dask.config.config, "xeof", {"memory": "60kB" if lazy else "1GB"})
     FIELD[:7].to_zarr("a.zarr", consolidated=False)
     packing = {"dtype": "i2", "scale_factor": np.float32(2**-7), "add_offset": np.float32(290)}
     FIELD[7:].to_dataset().to_zarr(
@@ -165,7 +165,7 @@ def test_zarr_goes_in_and_out(expected, monkeypatch, lazy):
 @pytest.fixture
 def reads(folder, monkeypatch):
     """The folder "days" counts as large, and each read of one of its fields is listed."""
-    monkeypatch.setattr(joining, "MOST_VALUES_IN_MEMORY", 100)
+    monkeypatch.setitem(dask.config.config, "xeof", {"memory": "60kB"})
     write_days(FIELD, folder / "days")
     wrapper, seen = xr.backends.netCDF4_.NetCDF4ArrayWrapper, []
     read = wrapper._getitem

@@ -2,6 +2,7 @@
 
 import os
 
+import dask
 import numpy as np
 import pytest
 import xarray as xr
@@ -91,7 +92,7 @@ def test_variables_in_files_of_their_own_are_put_side_by_side(tmp_path):
 
 
 def test_a_record_too_large_for_memory_is_lazy(days, tmp_path, monkeypatch):
-    monkeypatch.setattr(joining, "MOST_VALUES_IN_MEMORY", 1000)
+    monkeypatch.setitem(dask.config.config, "xeof", {"memory": "40kB"})
     monkeypatch.setattr(joining, "CHUNK_BYTES", 2000)
     FIELD.to_netcdf(tmp_path / "one.nc")
     assert open_files(days)["sst"].chunks == ((1,) * 24, (8,), (10,))

@@ -24,6 +24,7 @@ IN_SHELL_TERMS = (
     (r"\b\w+\(n=(\d+)\)|\bn=(-?\d+)", lambda m: f"-n {m[1] or m[2]}"),
     (r"\bvariables=\[(.*?)\]", lambda m: " ".join(f"--var {n}" for n in m[1].split(", "))),
     (r"\b(dim|anomaly)=('.*?')", r"--\1 \2"),
+    (r"dask\.config\.set\(temporary_directory='(.*?)'\)", r"DASK_TEMPORARY_DIRECTORY=\1"),
     (r"\bdetrend=True", "--detrend"),
     (r"\bmax_gap=", "--max-gap "),
     (r"\bdim=\(('.*?'),\)", r"--dim \1"),
@@ -80,8 +81,8 @@ def in_shell_terms(message: str) -> str:
 def _cause(error: Exception) -> str:
     if isinstance(error, MemoryError):
         return "Out of memory. Cut the record with --box or --period, or use --scheduler."
-    if isinstance(error, OSError) and error.strerror and error.filename:
-        return f"{error.filename}: {error.strerror}."
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.filename}: {error.strerror}." if error.filename else error.strerror
     return str(error)
 
 

@@ -14,6 +14,7 @@ import numpy as np
 import xarray as xr
 
 from xeof.blocks import Array
+from xeof.blocks.resources import fits
 from xeof.files.contents import START, Contents
 from xeof.files.cutting import Box, within, without_seam
 from xeof.files.raw import PathLike, Raw, find_files, opened
@@ -23,7 +24,6 @@ from xeof.labelled.grid import LABEL_PRECISION
 from xeof.labelled.progress import progress_bar
 from xeof.labelled.values import PACKING, netcdf_default
 
-MOST_VALUES_IN_MEMORY = 2**26
 CHUNK_BYTES = 2**25
 FIXED_STEPS = r"(day|hour|minute|second|millisecond|microsecond)s? since \d+-\d+-\d+"
 END = "time_coverage_end"
@@ -134,7 +134,7 @@ def open_files(
     period : (start, end), optional
         Dates such as ``("2003", "2010-06")``, both included.
     lazy : bool, optional
-        Return dask arrays. By default, only if the record has more than 2**26 values.
+        Return dask arrays. By default, only if the record is too large to analyse in memory.
     progress : bool, optional
         Count the files. By default, only on a terminal or in a notebook.
 
@@ -154,7 +154,7 @@ def open_files(
     known: dict[frozenset[Hashable], Contents] = {}
     series: dict[tuple[Hashable, ...], Series] = {}
     # With a period, nothing is read until it is clear which files matter.
-    defer, held = lazy or period is not None, 0
+    defer, held, allowed = lazy or period is not None, 0, 0
     with warnings.catch_warnings(), progress_bar(progress, "reading") as bar:
         warnings.simplefilter("ignore", xr.SerializationWarning)
         bar.total, bar.unit = len(files), " files"
@@ -170,9 +170,12 @@ def open_files(
                 if contents.fields not in series:
                     series[contents.fields] = Series(path, raw, contents)
                 samples = contents.samples(path, raw)
-                size = sum(_size(variable, contents.cells) for variable in samples.values())
+                size = sum(
+                    _decoded_bytes(variable, contents.cells) for variable in samples.values()
+                )
                 expected, held = held + size * (len(files) - done), held + size
-                defer = defer or (lazy is None and expected > MOST_VALUES_IN_MEMORY)
+                if lazy is None and not defer and expected > allowed:
+                    defer, allowed = not fits(expected), expected
                 for name, variable in samples.items():
                     variable = _cut(variable, contents.cells, defer and name in contents.fields)
                     samples[name] = _along(contents, name, variable)
@@ -187,7 +190,7 @@ def open_files(
         record = within(period, record, contents.dim)
         record.attrs = {key: v for key, v in record.attrs.items() if key not in (START, END)}
     if lazy is None:
-        lazy = sum(record[name].size for key in series for name in key) > MOST_VALUES_IN_MEMORY
+        lazy = defer and not fits(sum(record[name].nbytes for key in series for name in key))
     return record if lazy else record.load()
 
 
@@ -225,8 +228,10 @@ def _same(variable: xr.Variable, labels: Array) -> bool:
     return np.allclose(values, labels, rtol=0, atol=margin, equal_nan=True)
 
 
-def _size(variable: xr.Variable, cells: Mapping[Hashable, Array]) -> int:
-    return math.prod(len(cells[d]) if d in cells else size for d, size in variable.sizes.items())
+def _decoded_bytes(variable: xr.Variable, cells: Mapping[Hashable, Array]) -> int:
+    size = math.prod(len(cells[d]) if d in cells else n for d, n in variable.sizes.items())
+    unpacked = np.asarray(variable.attrs.get("scale_factor", np.float32(1))).itemsize
+    return size * max(variable.dtype.itemsize, unpacked)
 
 
 def _cut(variable: xr.Variable, cells: Mapping[Hashable, Array], lazy: bool) -> xr.Variable:
