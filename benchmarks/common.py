@@ -8,6 +8,9 @@ import tracemalloc
 from pathlib import Path
 
 import numpy as np
+import xarray as xr
+
+from benchmarks.peers import HOLDOUT
 
 
 def shared(*parts):
@@ -54,3 +57,14 @@ def table(title, header, rows):
     for row in rows:
         cells = (f"{cell:.3g}" if isinstance(cell, float) else str(cell) for cell in row)
         print("| " + " | ".join(cells) + " |", flush=True)
+
+
+def holdout_cases():
+    """The name, the observations and the withheld values of each real record."""
+    for name in HOLDOUT:
+        data = xr.load_dataset(shared("holdout", f"{name}.nc"))
+        yield name, data["observed"], data["withheld"]
+
+
+def geometric_mean(values):
+    return float(np.exp(np.log(values).mean()))

@@ -30,5 +30,5 @@ def cluster():
     """Two worker processes. Use as `with distributed.Client(cluster):`."""
     from distributed import LocalCluster
 
-    with LocalCluster(n_workers=2, threads_per_worker=1, dashboard_address=None) as local:
+    with LocalCluster(n_workers=2, threads_per_worker=1, dashboard_address="127.0.0.1:0") as local:
         yield local

@@ -62,7 +62,7 @@ def classic_dineof(anomalies: Blocks, sample: Sample, max_rank: int, stopping: S
             break
     state, change = _iterate(anomalies, best, chosen.rank, stopping)
     converged, refit = stopping.check(change), partial(_refit, chosen.rank, stopping.tol)
-    return GapFit(state.basis, state.coefficients, trials, chosen, converged, refit)
+    return GapFit(state.basis, state.coefficients, trials, chosen, converged, chosen.rank, refit)
 
 
 def _refit(rank: int, tol: float, _sampled: Problem, problem: Problem) -> tuple[Array, Array]:

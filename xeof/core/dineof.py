@@ -11,14 +11,14 @@ from xeof.core import holdout
 from xeof.core.baseline import Terms, fit_tile
 from xeof.core.convergence import warn_unconverged
 from xeof.core.linalg import split_gaps
-from xeof.core.lowrank import Model, Problem, fit_cells, sweep, sweep_with_cells
+from xeof.core.lowrank import Model, Problem, fit_and_sum, fit_cells, next_model, sweep
 from xeof.core.search import Fold, Search, Trial
 
 SAMPLE_VALUES = 2**19
-OBSERVED_PER_IMAGE = 1000
-OBSERVED_PER_MODE = 50
+OBSERVED_PER_IMAGE = 1500
+OBSERVED_PER_MODE = 25
 SMALLEST_MISFIT = 3e-3
-MOST_FOLDS = 6
+MOST_FOLDS = 4
 MOST_HELD_CELLS = 8
 """A holdout that the user gives may enlarge the sample by this factor."""
 
@@ -41,6 +41,8 @@ class GapFit:
     trials: list[Trial]
     chosen: Trial
     converged: bool
+    n_strong: int
+    """The number of modes that survive shrinkage."""
     refit: Callable[[Problem, Problem], tuple[Array, Array]]
     """With the chosen settings: a basis from some cells, and the coefficients of some others."""
 
@@ -71,9 +73,8 @@ def draw_sample(
 
     `validation` is "clouds", "random", "classic", or the (sample, cell) indices to hold out.
     """
-    n_samples = problem.anomalies.n_samples
     observations = max(OBSERVED_PER_IMAGE, OBSERVED_PER_MODE * max_rank)
-    count = max(int(observations / problem.coverage), SAMPLE_VALUES // n_samples)
+    count = int(observations / problem.coverage)
     cells = holdout.sample_cells(problem.area > 0, grid, site, count, rng)
     if not isinstance(validation, str):
         has_held = np.bincount(validation[1], minlength=len(site)) > 0
@@ -83,7 +84,7 @@ def draw_sample(
     seen = ~np.isnan(anomalies)
 
     # A small record holds few clouds, so one holdout would be a noisy judge.
-    n_folds = int(np.clip(2 * SAMPLE_VALUES // seen.size, 1, MOST_FOLDS))
+    n_folds = int(np.clip(SAMPLE_VALUES // seen.size, 1, MOST_FOLDS))
     if validation == "clouds":
         holdouts = holdout.clouds(seen, site[cells], n_folds, rng)
     elif isinstance(validation, str):
@@ -107,12 +108,8 @@ def dineof(
     The search and the iteration to convergence run on the sample. All cells are then read twice:
     to refit the basis, and to solve for their own coefficients.
     """
-    sampled = replace(
-        problem,
-        anomalies=Blocks.split(sample.anomalies),
-        area=sample_areas(problem.area, grid, sample.cells),
-        level=problem.level[sample.cells],
-    )
+    area = sample_areas(problem.area, grid, sample.cells)
+    sampled = problem.part(sample.cells, sample.anomalies, area)
     search = Search(
         [_hide(sample.anomalies, held, sampled, terms) for held in sample.holdouts], stopping.tick
     )
@@ -123,7 +120,8 @@ def dineof(
         stopping.tick()
     coefficients = fit_cells(model, problem)
     converged, refit = stopping.check(change), partial(_refit, model)
-    return GapFit(model.basis, coefficients, search.trials, best.trial, converged, refit)
+    n_strong = max(1, int(np.sum(model.power[1:] > model.shrinkage**2)))
+    return GapFit(model.basis, coefficients, search.trials, best.trial, converged, n_strong, refit)
 
 
 def sample_areas(area: Array, grid: Array, cells: Array) -> Array:
@@ -155,7 +153,8 @@ def _converge(
     previous = np.inf
     for _ in range(stopping.max_iter):
         basis = model.basis.astype(np.float32)
-        model, coefficients = sweep_with_cells(model, problem)
+        sums, (coefficients,) = fit_and_sum(model, problem)
+        model = next_model(model, problem, sums)[0]
         misfits = basis @ coefficients.T * seen - values
         misfit = float(np.sqrt(np.vdot(misfits, misfits) / seen.sum()))
         change, previous = abs(previous - misfit) / max(misfit, SMALLEST_MISFIT), misfit

@@ -9,10 +9,10 @@ from xeof.blocks import Array
 
 def split_gaps(values: Array) -> tuple[Array, Array]:
     """The values with 0 for NaN, and a matrix of the same type that is 1 where they are seen."""
-    # Unlike `where`, these do not branch, so ragged gaps do not slow them.
-    zeroed = np.fmax(values, 0)
-    zeroed += np.fmin(values, 0)
-    return zeroed, (values == values).astype(values.dtype)
+    # Unlike `where`, a product of the bits does not branch, so ragged gaps do not slow it.
+    seen = values == values
+    zeroed = values.view(f"i{values.itemsize}") * seen
+    return zeroed.view(values.dtype), seen.astype(values.dtype)
 
 
 def fill_nan(values: Array, guess: Array) -> Array:

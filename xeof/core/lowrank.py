@@ -11,6 +11,8 @@ given V, then for V given them. No state outlives a sweep but V and a few k-vect
 """
 
 from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -35,6 +37,25 @@ class Problem:
     coverage: float
     steps: Array
     """The time from each sample to the next, in typical steps. Infinite where there is no order."""
+    variable: Array | None = None
+    """The `membership`, if there are several variables."""
+
+    def part(self, cells: Array | slice, anomalies: Array | Blocks, area: Array) -> "Problem":
+        """The same problem for some cells, with these values and areas."""
+        return replace(
+            self,
+            anomalies=anomalies if isinstance(anomalies, Blocks) else Blocks.split(anomalies),
+            area=area,
+            level=self.level[cells],
+            variable=None if self.variable is None else self.variable[cells],
+        )
+
+    @cached_property
+    def membership(self) -> Array:
+        """(cell, variable): 1 where the cell belongs to the variable."""
+        if self.variable is None:
+            return np.ones((len(self.area), 1), np.float32)
+        return self.variable
 
 
 @dataclass(frozen=True)
@@ -45,7 +66,7 @@ class Model:
     power: Array
     """s_k^2 for each column of the basis."""
     typical: Array
-    """The mean of the coefficients over cells. A cell with few data is drawn towards it."""
+    """(k, variable): the mean coefficients, towards which a cell with few data is drawn."""
     shrinkage: float
     smoothing: float | None
     """None for no time filter, else how far each mode's persistence is raised towards 1."""
@@ -58,19 +79,15 @@ class Model:
         ridge = coverage * self.shrinkage**2 / (power + self.shrinkage**2)
         return np.maximum(ridge, SMALLEST_RIDGE)
 
-    def truncated(self, rank: int) -> "Model":
-        keep = slice(rank + 1)
-        return replace(
-            self, basis=self.basis[:, keep], power=self.power[keep], typical=self.typical[keep]
-        )
-
 
 def mean_only(problem: Problem, smoothing: float | None) -> Model:
     """The model of rank 0, with no shrinkage yet."""
     n_samples = problem.anomalies.n_samples
     power = n_samples * np.average(problem.level**2, weights=problem.area)
     basis = np.full((n_samples, 1), n_samples**-0.5)
-    return Model(basis, np.array([power]), np.zeros(1), np.inf, smoothing)
+    return Model(
+        basis, np.array([power]), np.zeros((1, problem.membership.shape[1])), np.inf, smoothing
+    )
 
 
 def add_modes(model: Model, residuals: Array, problem: Problem, rank: int) -> Model:
@@ -90,7 +107,7 @@ def add_modes(model: Model, residuals: Array, problem: Problem, rank: int) -> Mo
         model,
         basis=np.hstack([basis, fresh @ rotation]),
         power=np.concatenate([model.power, power]),
-        typical=np.concatenate([model.typical, np.zeros(len(power))]),
+        typical=np.pad(model.typical, [(0, len(power)), (0, 0)]),
     )
 
 
@@ -101,28 +118,23 @@ def fit_cells(model: Model, problem: Problem) -> Array:
 
 def sweep(model: Model, problem: Problem) -> Model:
     """Refit the cells, then the basis, in one pass. Cost: k^2 multiply-adds per value."""
-    return _refit_basis(model, problem, *_pass(model, problem, False).sums)
+    return next_model(model, problem, fit_and_sum(model, problem, keep=False).sums)[0]
 
 
-def sweep_with_cells(model: Model, problem: Problem) -> tuple[Model, Array]:
-    """`sweep`, and the `fit_cells` of the model as it came, in the same pass."""
-    sums, (coefficients,) = _pass(model, problem, True)
-    return _refit_basis(model, problem, *sums), coefficients
-
-
-def _pass(model: Model, problem: Problem, keep: bool) -> Partial:
+def fit_and_sum(model: Model, problem: Problem, keep: bool = True) -> Partial:
+    """The pass of a sweep: the sums for `next_model`, and if `keep`, the result of `fit_cells`."""
     share = PerCell((problem.area / problem.area.sum()).astype(np.float32))
-    return problem.anomalies.map(_sweep_tile, keep, *_cell_operands(model, problem), share)
+    return problem.anomalies.map(_sweep_tile, keep, share, *_cell_operands(model, problem))
 
 
-def _refit_basis(model: Model, problem: Problem, *sums: Array) -> Model:
-    normal, rhs, moments, typical, mean_power = sums
-
+def next_model(model: Model, problem: Problem, sums: tuple[Array, ...]) -> tuple[Model, Array]:
+    """The refitted model, and the matrix that takes the pass's coefficients to its basis."""
+    normal, rhs, moments, totals, mean_power = sums
     # In units of each mode's size over cells, the penalty has the same form as for the cells.
     size = np.sqrt(np.diag(moments)[1:] + 1e-12 * model.shrinkage**2)
     first, second = triangle(model.rank)
     mean_terms, normal = normal[1 : model.rank + 1], normal[model.rank + 1 :]
-    normal /= (size[first] * size[second])[:, None]
+    normal = normal / (size[first] * size[second])[:, None]
     rhs = (rhs[1:] - mean_terms * model.basis[0, 0]) / size[:, None]
     penalty = model.penalty(size**2, problem.coverage)
     series = solve_ridge(normal, penalty, rhs)
@@ -131,32 +143,36 @@ def _refit_basis(model: Model, problem: Problem, *sums: Array) -> Model:
         memory += model.smoothing * (1 - memory)
         series = _solve_in_time(normal, penalty, rhs, memory, problem.steps)
 
-    series = series.T / size
-    series -= series.mean(axis=0)
+    series = np.hstack([model.basis[:, :1], series.T / size])
+    centred = series[:, 1:] - series[:, 1:].mean(axis=0)
     spread, axes = np.linalg.eigh(moments[1:, 1:])
-    basis, singular, _ = np.linalg.svd(
-        series @ (axes * np.sqrt(np.maximum(spread, 0))), full_matrices=False
+    modes, singular, _ = np.linalg.svd(
+        centred @ (axes * np.sqrt(np.maximum(spread, 0))), full_matrices=False
     )
-    return replace(
-        model,
-        basis=np.hstack([model.basis[:, :1], basis]),
-        power=np.concatenate([[mean_power], singular**2]),
-        typical=np.concatenate([[0], basis.T @ (series @ typical[1:])]),
+    basis = np.hstack([model.basis[:, :1], modes])
+    rotation = np.column_stack(
+        [series.T @ basis[:, 0], np.vstack([0 * singular, centred.T @ modes])]
     )
+    shares = problem.area @ problem.membership / problem.area.sum()
+    typical = rotation.T @ totals / np.maximum(shares, 1e-300)
+    typical[0] = 0
+    power = np.concatenate([[mean_power], singular**2])
+    return replace(model, basis=basis, power=power, typical=typical), rotation
 
 
-def _cell_operands(model: Model, problem: Problem) -> tuple[Array, Array, Array, Array, PerCell]:
+def _cell_operands(model: Model, problem: Problem) -> tuple[Any, ...]:
     basis = model.basis.astype(np.float32)
     ridge = CELL_PENALTY * model.penalty(model.power, problem.coverage)
     level = (problem.level / model.basis[0, 0]).astype(np.float32)
-    pull = (ridge * model.typical).astype(np.float32)
-    return basis, pair_products(basis.T), ridge.astype(np.float32), pull, PerCell(level)
+    membership = problem.membership
+    pull = (ridge[:, None] * model.typical).astype(np.float32)
+    shared = basis, pair_products(basis.T), ridge.astype(np.float32), pull
+    return *shared, PerCell(level), PerCell(membership)
 
 
-def _solve_cells(
-    values: Array, seen: Array, basis: Array, pairs: Array, ridge: Array, pull: Array, level: Array
-) -> Array:
-    rhs = basis.T @ values + pull[:, None]
+def _solve_cells(values: Array, seen: Array, *operands: Array) -> Array:
+    basis, pairs, ridge, pull, level, membership = operands
+    rhs = basis.T @ values + pull @ membership.T
     rhs[0] -= ridge[0] * level
     return solve_ridge(pairs @ seen, ridge, rhs)
 
@@ -165,18 +181,17 @@ def _fit_tile(tile: Array, *operands: Array) -> Partial:
     return Partial(cells=(_solve_cells(*split_gaps(tile), *operands).T,))
 
 
-def _sweep_tile(tile: Array, keep: bool, *operands: Array) -> Partial:
-    *cell_operands, share = operands
-    level = cell_operands[-1]
+def _sweep_tile(tile: Array, keep: bool, share: Array, *operands: Array) -> Partial:
+    level, membership = operands[-2:]
     values, seen = split_gaps(tile)
-    coefficients = _solve_cells(values, seen, *cell_operands)
+    coefficients = _solve_cells(values, seen, *operands)
     rooted, weighted = coefficients * np.sqrt(share), coefficients * share
     return Partial(
         (
             pair_products(rooted) @ seen.T,
             weighted @ values.T,
             rooted @ rooted.T,
-            weighted.sum(axis=1),
+            weighted @ membership,
             (coefficients[0] + level) ** 2 @ share,
         ),
         (coefficients.T,) if keep else (),

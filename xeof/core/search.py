@@ -6,18 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from xeof.blocks import Array, thread_map
-from xeof.core.lowrank import Model, Problem, add_modes, fit_cells, mean_only, sweep
+from xeof.blocks import Array, Partial, thread_map
+from xeof.core.lowrank import Model, Problem, add_modes, fit_and_sum, mean_only, next_model
 
-FIRST_RANK = 24
+FIRST_RANK, GROWTH = 16, 1.6
 FIRST_SMOOTHING = 0.3
 OTHER_SMOOTHINGS = (0.0, None)
-SWEEPS = 2
-HALVINGS = 14
+FIRST_SHRINKAGE, RELAXATION, MOST_STEPS = 0.25, 0.7, 40
 TIE = 0.003
 """Errors closer than this share are a tie, which the simpler model wins."""
-GROWTH_GAIN = 0.01
-"""More modes are slow, so they must lower the error by this share."""
+GROWTH_GAIN = 0.005
+"""More modes are tried while the last third of them lowers the error by this share."""
 
 
 @dataclass(frozen=True)
@@ -36,6 +35,16 @@ class Trial:
 
 
 @dataclass(frozen=True)
+class Fit:
+    """A model of one fold after a sweep, with what that sweep found."""
+
+    model: Model
+    coefficients: Array
+    before: Model
+    found: Partial
+
+
+@dataclass(frozen=True)
 class Fold:
     """The sampled cells with one holdout hidden."""
 
@@ -45,41 +54,43 @@ class Fold:
     cells: Array
     truth: Array
 
-    def reconstruct(self, model: Model) -> Array:
-        return model.basis.astype(np.float32) @ fit_cells(model, self.problem).T
+    def solve(self, model: Model, found: Partial | None = None) -> Fit:
+        """One sweep. If its pass is given, only the basis is refitted."""
+        found = found or fit_and_sum(model, self.problem)
+        refitted, rotation = next_model(model, self.problem, found.sums)
+        return Fit(refitted, found.cells[0] @ rotation.astype(np.float32), model, found)
 
-    def squared_errors(self, model: Model) -> Array:
-        errors = self.reconstruct(model)[self.rows, self.cells] - self.truth
+    def reconstruct(self, fit: Fit, rank: int) -> Array:
+        kept = slice(rank + 1)
+        return fit.model.basis[:, kept].astype(np.float32) @ fit.coefficients[:, kept].T
+
+    def squared_errors(self, fit: Fit, rank: int) -> Array:
+        """For each cell, with the leading `rank` modes."""
+        errors = self.reconstruct(fit, rank)[self.rows, self.cells] - self.truth
         return np.bincount(self.cells, errors**2, self.training.shape[1])
 
-    def errors_by_rank(self, model: Model) -> Array:
-        """The sum of squared errors with 1, 2, ... of the model's modes."""
-        coefficients = fit_cells(model, self.problem)
-        errors = -self.truth
-        totals = []
-        for series, loadings in zip(model.basis.T.astype("f4"), coefficients.T, strict=True):
-            errors = errors + series[self.rows] * loadings[self.cells]
-            totals.append(float(errors @ errors))
-        return np.array(totals[1:])
-
-    def grown(self, model: Model, rank: int) -> Model:
-        residuals = self.training - self.reconstruct(model) if model.rank else self.training
-        return add_modes(model, residuals, self.problem, rank)
+    def grown(self, fit: Fit, rank: int) -> Model:
+        residuals = self.training - self.reconstruct(fit, fit.model.rank)
+        return add_modes(fit.model, residuals, self.problem, rank)
 
 
 @dataclass(frozen=True)
 class Candidate:
-    """One model for each fold, all with the same settings, and their pooled score."""
+    """One fit for each fold, all with the same settings, and their pooled score."""
 
-    models: Sequence[Model]
+    fits: Sequence[Fit]
     trial: Trial
+
+    @property
+    def models(self) -> list[Model]:
+        return [fit.model for fit in self.fits]
 
     def beats(self, other: "Candidate", margin: float = TIE) -> bool:
         return self.trial.error < (1 - margin) * other.trial.error
 
 
 class Search:
-    """A descent through one setting at a time, each fit starting from the best so far."""
+    """A descent in the shrinkage, one sweep a step, with modes added as they come into play."""
 
     def __init__(self, folds: Sequence[Fold], tick: Callable[[], object]) -> None:
         self.folds = folds
@@ -88,64 +99,59 @@ class Search:
 
     def run(self, max_rank: int) -> Candidate:
         ordered = bool(np.isfinite(self.folds[0].problem.steps).any())
-        smoothing = FIRST_SMOOTHING if ordered else None
-        models = [mean_only(fold.problem, smoothing) for fold in self.folds]
-        models = self._grow(models, min(max_rank, FIRST_RANK))
-        largest = max(np.sqrt(models[0].power[1]), 1e-3)
-        best = self._relax(self._try(models, shrinkage=largest / 2))
-        if ordered:
-            best = self._choose_smoothing(best)
-        while best.trial.rank < max_rank:
-            larger = self._try(self._grow(best.models, min(max_rank, 2 * best.trial.rank)))
-            if not larger.beats(best, GROWTH_GAIN):
+        smoothing, rank = FIRST_SMOOTHING if ordered else None, min(max_rank, FIRST_RANK)
+        starts = [mean_only(fold.problem, smoothing) for fold in self.folds]
+        models = self._each(lambda f, model: add_modes(model, f.training, f.problem, rank), starts)
+        best = self._sweep(models, FIRST_SHRINKAGE * max(np.sqrt(models[0].power[1]), 1e-3))
+        for _ in range(MOST_STEPS):
+            better = self._step(best, max_rank)
+            if better is None:
                 break
-            best = self._relax(larger)
-        return self._prune(best)
+            best = better
+        return self._choose_smoothing(best) if ordered else best
 
-    def _each(self, work: Callable[[Fold, Model], Any], models: Sequence[Model]) -> list[Any]:
-        pairs = list(zip(self.folds, models, strict=True))
+    def _each(self, work: Callable[[Fold, Any], Any], items: Sequence[Any]) -> list[Any]:
+        pairs = list(zip(self.folds, items, strict=True))
         return list(thread_map(lambda pair: work(*pair), pairs))
 
-    def _grow(self, models: Sequence[Model], rank: int) -> list[Model]:
-        return self._each(lambda fold, model: fold.grown(model, rank), models)
+    def _score(self, fits: Sequence[Fit], rank: int | None = None) -> Candidate:
+        model = fits[0].model
+        rank = model.rank if rank is None else rank
+        errors = [
+            fold.squared_errors(fit, rank) for fold, fit in zip(self.folds, fits, strict=True)
+        ]
+        return Candidate(fits, Trial(rank, model.shrinkage, model.smoothing, np.sum(errors, 0)))
 
-    def _try(self, models: Sequence[Model], **settings: Any) -> Candidate:
-        def fit(fold: Fold, model: Model) -> tuple[Model, Array]:
-            model = replace(model, **settings)
-            for _ in range(SWEEPS):
-                model = sweep(model, fold.problem)
-            return model, fold.squared_errors(model)
-
-        models, errors = zip(*self._each(fit, models), strict=True)
-        first = models[0]
-        self.trials.append(Trial(first.rank, first.shrinkage, first.smoothing, np.sum(errors, 0)))
+    def _record(self, candidate: Candidate) -> Candidate:
+        self.trials.append(candidate.trial)
         self.tick()
-        return Candidate(models, self.trials[-1])
+        return candidate
 
-    def _relax(self, best: Candidate) -> Candidate:
-        """Halve the shrinkage until the error stops falling."""
-        for _ in range(HALVINGS):
-            looser = self._try(best.models, shrinkage=best.trial.shrinkage / 2)
-            if not looser.beats(best):
-                break
-            best = looser
-        return best
+    def _sweep(self, models: Sequence[Model], shrinkage: float) -> Candidate:
+        models = [replace(model, shrinkage=shrinkage) for model in models]
+        return self._record(self._score(self._each(Fold.solve, models)))
 
-    def _choose_smoothing(self, start: Candidate) -> Candidate:
-        # The present filter runs again, so that no rival wins by its extra sweeps alone.
-        best = self._try(start.models)
+    def _step(self, best: Candidate, max_rank: int) -> Candidate | None:
+        """Less shrinkage if that helps, or else more modes if they do."""
+        rank, shrinkage, models = best.trial.rank, best.trial.shrinkage, best.models
+        grow = rank < max_rank and best.beats(
+            self._score(best.fits, int(rank / GROWTH)), GROWTH_GAIN
+        )
+        if grow:
+            larger = min(max_rank, int(GROWTH * rank))
+            models = self._each(lambda fold, fit: fold.grown(fit, larger), best.fits)
+        for factor in (RELAXATION, 1) if grow else (RELAXATION,):
+            candidate = self._sweep(models, factor * shrinkage)
+            if candidate.beats(best):
+                return candidate
+        return None
+
+    def _choose_smoothing(self, best: Candidate) -> Candidate:
+        """The filter acts on the basis alone, so the last pass serves for every choice."""
         for smoothing in OTHER_SMOOTHINGS:
-            weaker = self._try(start.models, smoothing=smoothing)
-            if best.beats(weaker):
+            redone = [(replace(fit.before, smoothing=smoothing), fit.found) for fit in best.fits]
+            weaker = self._record(self._score(self._each(lambda f, r: f.solve(*r), redone)))
+            if best.beats(weaker, 0):
                 break
             best = weaker
         return best
-
-    def _prune(self, best: Candidate) -> Candidate:
-        """Drop the trailing modes that do not lower the error."""
-        errors = np.sqrt(sum(self._each(Fold.errors_by_rank, best.models)))
-        rank = 1 + int(np.argmax(errors <= (1 + TIE) * errors.min()))
-        if rank == best.trial.rank:
-            return best
-        smaller = self._try([model.truncated(rank) for model in best.models])
-        return best if best.beats(smaller, 2 * TIE) else smaller

@@ -117,6 +117,9 @@ def estimate_gaps(field: Field, removal: Removal, request: Request) -> Estimate:
         level=level / scale,
         coverage=float(np.average(field.count, weights=area)) / field.layout.samples.size,
         steps=field.layout.samples.steps,
+        variable=np.eye(len(field.sources), dtype=np.float32)[
+            field.layout.per_cell(range(len(field.sources)))
+        ],
     )
     rng = np.random.default_rng(request.seed)
     sample = draw_sample(problem, field.grid, field.site, rank, held, rng)

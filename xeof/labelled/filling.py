@@ -78,7 +78,7 @@ def fill_gaps(field: Field, removal: Removal, request: Request) -> FilledResult:
 
     values = _load(field, complete) if request.local else _filled_view(field, estimate, limits)
     anomalies = remove_baseline(field, removal, values)
-    n = estimate.fit.chosen.rank if request.n is None else request.n
+    n = estimate.fit.n_strong if request.n is None else request.n
     modes = pca(anomalies.blocks, field.area, n, samples.size - 1)
     method = "fill" if request.local else "classic dineof" if request.classic else "dineof"
     state, settings = label_modes(anomalies, modes, method)

@@ -46,9 +46,7 @@ def gather_study(
         n_sampled=len(sampled),
         patches=[replace(patch, cells=local[patch.cells]) for patch in patches],
         # The field's own blocks are let go, since the study may outlive the fit.
-        problem=replace(
-            problem, anomalies=field.values.split(values), area=area, level=problem.level[cells]
-        ),
+        problem=problem.part(cells, values, area),
         baseline=Baseline(baseline.design, baseline.coefficients[cells], baseline.spread[cells]),
         terms=estimate.terms,
         scale=estimate.scale[cells],

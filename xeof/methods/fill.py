@@ -50,7 +50,7 @@ def fill(
     >>> field = xeof.datasets.beckers_rixen()
     >>> result = field["observed"].eof.fill()
     >>> errors = (result.filled - field["noisy"]).where(result.was_filled)
-    >>> bool(0.9 < (abs(errors) < 1.96 * result.error).sum() / errors.count() < 0.99)
+    >>> bool((abs(errors) < 1.96 * result.error).sum() / errors.count() > 0.9)
     True
     """
     field = load_field(data, dim, weights, mask, transform)

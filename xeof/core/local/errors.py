@@ -8,8 +8,11 @@ from xeof.blocks import Array, thread_map
 from xeof.core.local.study import Case
 from xeof.core.local.tile import Tile, expand
 
-RIDGE = 0.01
-MOST_VALUES = 50_000
+RIDGE = 0.03
+MOST_VALUES = 40_000
+GROUPS = 4
+LARGEST_RATIO = 50
+"""A wild value counts as about seven standard errors at most."""
 SMALLEST_VARIANCE = 1e-10
 COVERED, QUANTILE = 0.95, 1.959964
 
@@ -28,10 +31,10 @@ def variance(tile: Tile, doubt: Array, model: Sequence[float]) -> Array:
 
 
 def fit_variance(cases: Sequence[Case], errors: Sequence[Array]) -> list[float]:
-    """A gamma regression of the squared errors with a log link, by Fisher scoring.
+    """A regression of the squared errors on the features, scaled on images left out of it.
 
-    Real errors have heavy tails, so the scale is set midway, in logs, between the one that gives
-    them unit variance and the one that puts 95% of them within 1.96 standard errors.
+    Real errors have heavy tails, so the scale is the larger of the one that gives them unit
+    variance and the one that puts 95% of them within 1.96 standard errors.
     """
     if not cases:
         return [1.0, 0.0]
@@ -43,27 +46,41 @@ def fit_variance(cases: Sequence[Case], errors: Sequence[Array]) -> list[float]:
     def rows(case: Case) -> Array:
         at = np.unravel_index(np.flatnonzero(case.held)[::stride], case.held.shape)
         features = _features(case.tile, case.doubt, typical)
-        return np.stack([np.broadcast_to(f, case.held.shape)[at] for f in features], axis=1)
+        columns = [np.broadcast_to(feature, case.held.shape)[at] for feature in features]
+        return np.column_stack([at[0] % GROUPS, *columns])
 
-    features = np.concatenate(list(thread_map(rows, cases)), dtype=np.float64)
+    table = np.concatenate(list(thread_map(rows, cases)), dtype=np.float64)
+    group, features = table[:, 0], table[:, 1:]
     squares = np.concatenate([own[::stride] for own in errors], dtype=np.float64) ** 2
     squares += SMALLEST_VARIANCE
     # A feature that hardly varied in the rehearsals must not be trusted where it does.
     centre, spread = features.mean(axis=0), np.maximum(features.std(axis=0), 0.1)
     design = np.column_stack([np.ones(len(squares)), (features - centre) / spread])
-    ridge = np.append(0, np.full(len(centre), RIDGE * len(squares) + 10))
-    information = design.T @ design + np.diag(ridge)
-    coefficients = np.append(np.log(squares.mean()), np.zeros(len(centre)))
-    for _ in range(40):
-        ratio = np.minimum(squares * np.exp(-design @ coefficients), 50)
-        step = np.linalg.solve(information, design.T @ (ratio - 1) - ridge * coefficients)
-        coefficients += step / max(1, 2 * np.abs(step).max())
-        if np.abs(step).max() < 1e-3:
-            break
-    ratio = squares * np.exp(-design @ coefficients)
-    scale = np.sqrt(np.minimum(ratio, 50).mean() * np.quantile(ratio, COVERED)) / QUANTILE
+    start = np.append(np.log(squares.mean()), np.zeros(len(centre)))
+    coefficients = _gamma_regression(design, squares, start)
+    predicted = design @ coefficients
+    for out in (group == number for number in np.unique(group)):
+        if not out.all():
+            predicted[out] = design[out] @ _gamma_regression(
+                design[~out], squares[~out], coefficients
+            )
+    ratio = np.minimum(squares * np.exp(-predicted), LARGEST_RATIO)
+    scale = max(ratio.mean(), np.quantile(ratio, COVERED) / QUANTILE**2)
     slopes = coefficients[1:] / spread
     return [typical, float(coefficients[0] + np.log(scale) - slopes @ centre), *slopes.tolist()]
+
+
+def _gamma_regression(design: Array, squares: Array, coefficients: Array) -> Array:
+    """Fisher scoring with a log link, and a ridge on all but the first column."""
+    ridge = np.append(0, np.full(design.shape[1] - 1, RIDGE * len(squares) + 10))
+    information = design.T @ design + np.diag(ridge)
+    for _ in range(40):
+        ratio = np.minimum(squares * np.exp(design @ -coefficients), LARGEST_RATIO)
+        step = np.linalg.solve(information, (ratio - 1) @ design - ridge * coefficients)
+        coefficients = coefficients + step / max(1, 2 * np.abs(step).max())
+        if np.abs(step).max() < 3e-3:
+            break
+    return coefficients
 
 
 def _unknown(tile: Tile, doubt: Array) -> Array:

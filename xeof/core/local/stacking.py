@@ -6,7 +6,6 @@ a level field, is free of their errors, which are large on short records.
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import combinations
 
 import numpy as np
 
@@ -19,6 +18,8 @@ BACKGROUNDS = ("modes", "baseline", "level")
 ITERATIONS, MORE, FEWER = 16, (48,), (6, 3)
 WORTH = 0.004
 """The share by which more work must lower the error."""
+RIDGE = 0.03
+LEAST_EFFECT = 0.08
 SUPPORT_STEPS, SUPPORT_CELLS, LEAST_SUPPORT = 6, 12, 0.005
 BASIN_SHARE, BASIN_CELLS = 0.1, 16
 
@@ -75,13 +76,7 @@ def tune(cases: Sequence[Case]) -> tuple[list[Stage], list[Array]]:
     fitted = zip(BACKGROUNDS, thread_map(covariance, BACKGROUNDS), strict=True)
     stages = [Stage(name, own.weights, own.stretch, ITERATIONS) for name, own in fitted]
     columns = predict(stages)
-    allowed = (1 + WORTH) * _weigh(columns, truth)[1]
-    for size in range(len(stages) + 1):
-        subsets = map(list, combinations(range(len(stages)), size))
-        kept = min(subsets, key=lambda subset: _weigh(columns[:, subset], truth)[1])
-        if _weigh(columns[:, kept], truth)[1] <= allowed:
-            break
-    stages, columns = [stages[number] for number in kept], columns[:, kept]
+    stages, columns = _useful(stages, columns, truth)
     for number in range(len(stages)):
         for counts, margin in ((MORE, -WORTH / 2), (FEWER, WORTH)):
             allowed = (1 + margin) * _weigh(columns, truth)[1]
@@ -91,6 +86,7 @@ def tune(cases: Sequence[Case]) -> tuple[list[Stage], list[Array]]:
                 if _weigh(trial, truth)[1] >= allowed:
                     break
                 stages[number], columns = other, trial
+    stages, columns = _useful(stages, columns, truth)
     weights = _weigh(columns, truth)[0]
     errors = np.split(
         truth - columns @ weights, np.cumsum([len(case.truth) for case in cases])[:-1]
@@ -99,13 +95,25 @@ def tune(cases: Sequence[Case]) -> tuple[list[Stage], list[Array]]:
     return [replace(stage, weight=weight) for stage, weight in weighted], errors
 
 
+def _useful(stages: Sequence[Stage], columns: Array, truth: Array) -> tuple[list[Stage], Array]:
+    """The stages whose share of the correction is not tiny against the error that is left."""
+    weights, error = _weigh(columns, truth)
+    kept = np.flatnonzero(weights * np.linalg.norm(columns, axis=0) > LEAST_EFFECT * error)
+    return [stages[number] for number in kept], columns[:, kept]
+
+
 def _weigh(columns: Array, truth: Array) -> tuple[Array, float]:
     """Non-negative least-squares weights, and the norm of the errors that are left."""
     from scipy.optimize import nnls
 
     if not columns.size:
         return np.zeros(0), float(np.linalg.norm(truth))
-    return nnls(columns, truth)
+    # Similar krigings share their weight, which a few clouds cannot divide reliably.
+    ridge = np.diag(np.sqrt(RIDGE * (columns**2).sum(axis=0)))
+    weights = nnls(np.vstack([columns, ridge]), np.append(truth, np.zeros(len(ridge))))[0]
+    fitted = columns @ weights
+    weights *= fitted @ truth / (fitted @ fitted + 1e-300)
+    return weights, float(np.linalg.norm(truth - columns @ weights))
 
 
 def _offset(tile: Tile, background: str, cells: Array) -> Array:

@@ -185,12 +185,7 @@ class Study:
         anomalies = few.anomalies(
             Blocks.split(training[:, sampled]), self.scale[sampled], np.float32
         )
-        basis, coefficients = self.refit(
-            replace(
-                whole, anomalies=anomalies, area=whole.area[sampled], level=whole.level[sampled]
-            ),
-            whole,
-        )
+        basis, coefficients = self.refit(whole.part(sampled, anomalies, whole.area[sampled]), whole)
         series, maps = join_terms(baseline, basis, coefficients * self.scale[:, None])
         maps[~known] = np.nan
         return Fold(held, series, maps)
