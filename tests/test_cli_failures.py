@@ -113,6 +113,12 @@ def test_a_scheduler_that_is_not_there_is_named(untouched, monkeypatch):
     assert address in run.stderr
 
 
+def test_a_missing_extra_is_named(untouched, monkeypatch):
+    monkeypatch.setitem(sys.modules, "zarr", None)
+    for paths in (("in.zarr", "new.nc"), ("a.nc", "new.zarr")):
+        assert "zarr" in xeof_command("fill", *paths, status=1).stderr
+
+
 def test_a_traceback_can_be_asked_for(untouched):
     with pytest.raises(OSError, match="not NetCDF"):
         commands.main(["fill", "text.nc", "new.nc", "--traceback"])

@@ -55,7 +55,7 @@ class Program(click.Group):
             status = _report(error.format_message(), error.exit_code)
         except click.Abort:
             status = _report("Interrupted. No file was left half written.", 128 + signal.SIGINT)
-        except (ValueError, TypeError, OSError, RuntimeError, MemoryError) as error:
+        except (ValueError, TypeError, OSError, RuntimeError, MemoryError, ImportError) as error:
             if "--traceback" in given:
                 raise
             status = _report(in_shell_terms(_cause(error)), 1)
@@ -83,6 +83,8 @@ def _cause(error: Exception) -> str:
         return "Out of memory. Cut the record with --box or --period, or use --scheduler."
     if isinstance(error, OSError) and error.strerror:
         return f"{error.filename}: {error.strerror}." if error.filename else error.strerror
+    if str(error).startswith("NetCDF: HDF error"):
+        return f"An input is damaged, or an output could not be written ({error})."
     return str(error)
 
 

@@ -105,7 +105,7 @@ filling = _together(
         metavar="LOW HIGH",
         help="Physical limits for filled values, such as 0 inf.",
     ),
-    _option("--tol", type=float, help="Stop at this change, in standard deviations."),
+    _option("--tol", type=float, help="Stop when the misfit changes by less than this share."),
     _option("--max-iter", type=int, help="Warn, and stop, after this many iterations."),
 )
 
