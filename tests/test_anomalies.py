@@ -149,3 +149,19 @@ def test_the_repr_says_when_mode_1_is_the_seasons_or_a_trend():
 def test_the_seasons_of_a_360_day_model_are_noticed(shared):
     tos = xr.open_dataset(shared / "files" / "ipsl_tos_360_day.nc")["tos"]
     assert "mostly the seasonal cycle" in repr(tos.eof.pca(2))
+
+
+@pytest.mark.parametrize("n", [None, 4])
+def test_the_climatology_of_a_short_gappy_record_does_not_spoil_the_fill(n):
+    truth = seasonal()
+    gappy = cloudy(truth)
+    result = gappy.eof.dineof(n, anomaly="month")
+    assert rmse(result.filled, truth) < 1.2 * rmse(gappy.eof.dineof().filled, truth)
+    assert rmse(result.apply(gappy[:12]).filled, result.filled) < 0.05
+
+
+def test_a_missing_year_keeps_its_seasons():
+    truth = seasonal()
+    missing = truth.time.dt.year == 2003
+    filled = cloudy(truth).where(~missing).eof.dineof(anomaly="month").filled
+    assert rmse(filled[missing], truth) < 0.4 * rmse(truth.mean("time"), truth)

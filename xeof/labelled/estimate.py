@@ -33,6 +33,9 @@ MOST_MODES = 64
 """The cap on the rank when the user sets none."""
 CLASSIC_MODES = 30
 REPEATS_OF_A_CONSTANT = 4
+SEASONAL_MODES = 11
+LONGEST_BLANK = 0.2
+"""In years. Across a longer time with no observation, only a climatology knows the season."""
 STOPPING = {False: (5e-3, 100), True: (1e-3, 300)}
 """The tolerance and the iteration cap, by `classic`."""
 
@@ -138,6 +141,28 @@ def estimate_gaps(field: Field, removal: Removal, request: Request) -> Estimate:
     return Estimate(
         series, maps, n_fixed, groups, units, scale, baseline, terms, problem, held, sample, fit
     )
+
+
+def best_estimate(field: Field, removal: Removal, request: Request) -> Estimate:
+    """Remove any climatology first, or leave the seasons to the modes: the holdout decides.
+
+    A climatology from a few gappy years takes in whichever anomalies each cell happened to see.
+    """
+    first, samples = estimate_gaps(field, removal, request), field.layout.samples
+    if removal.anomaly is None or request.classic or field.is_complete:
+        return first
+    times = samples.need_times()
+    blanks = np.diff(times[field.per_sample > 0], prepend=times[0], append=times[-1])
+    if blanks.max() > LONGEST_BLANK:
+        return first
+    n = request.n and min(request.n + SEASONAL_MODES, most_modes(field, removal))
+    second = estimate_gaps(field, replace(removal, anomaly=None), replace(request, n=n))
+
+    def error(estimate: Estimate) -> float:
+        ratio = (estimate.scale / first.scale)[estimate.sample.cells]
+        return estimate.fit.chosen.squared_errors @ ratio**2 / np.sum(estimate.sample.holdouts)
+
+    return min(first, second, key=error)
 
 
 def _level(anomalies: Anomalies, weight: Array) -> Array:

@@ -10,7 +10,7 @@ from xeof.core.linalg import fill_nan
 from xeof.core.local.calibration import Calibration
 from xeof.core.pca import pca
 from xeof.labelled.analysis import Removal, label_modes, remove_baseline
-from xeof.labelled.estimate import Estimate, Request, Validation, estimate_gaps
+from xeof.labelled.estimate import Estimate, Request, Validation, best_estimate, estimate_gaps
 from xeof.labelled.field import Field, _Load, for_variable
 from xeof.labelled.filled import FilledResult, model_variables
 from xeof.labelled.lattice import Lattice
@@ -31,7 +31,7 @@ def fill_gaps(field: Field, removal: Removal, request: Request) -> FilledResult:
         for part, source in pairs
     ]
     request.support.check(samples)
-    estimate = estimate_gaps(field, removal, request)
+    estimate = best_estimate(field, removal, request)
     variables, validation = report(field, estimate.sample, estimate.fit, estimate.scale)
     lattices = [Lattice.of(source.data, part, samples) for part, source in pairs]
     study, cells = gather_study(field, estimate, lattices, request.seed)
@@ -90,6 +90,7 @@ def fill_gaps(field: Field, removal: Removal, request: Request) -> FilledResult:
         "seed": request.seed,
         "min_coverage": request.support.min_coverage,
         "n_fixed": estimate.n_fixed,
+        "model_anomaly": removal.anomaly if estimate.terms.n_seasons > 1 else None,
         "units": estimate.units,
         "calibration": calibration,
     }
