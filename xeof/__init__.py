@@ -8,6 +8,7 @@ from xeof.labelled.curves_fanova import FANOVAResult
 from xeof.labelled.curves_fpca import FPCAResult
 from xeof.labelled.filled import FilledResult
 from xeof.labelled.result import Result
+from xeof.labelled.significance import Significance
 from xeof.labelled.storage import open_result
 from xeof.methods.compare import compare
 from xeof.methods.dineof import dineof
@@ -26,6 +27,7 @@ __all__ = [
     "FPCAResult",
     "FilledResult",
     "Result",
+    "Significance",
     "accessor",
     "compare",
     "datasets",

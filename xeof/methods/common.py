@@ -1,6 +1,5 @@
-"""The keywords that all methods take, and their progress bar."""
+"""The keywords that all methods take."""
 
-import sys
 from collections.abc import Callable, Hashable, Mapping
 from textwrap import dedent
 from typing import Any, TypeVar
@@ -61,18 +60,3 @@ def shared_parameters(function: Function) -> Function:
     body = dedent(body).replace("{shared}", SHARED_PARAMETERS)
     function.__doc__ = f"{summary}\n{body}".replace("{filling}", FILLING_PARAMETERS)
     return function
-
-
-def progress_bar(progress: bool | None, name: str) -> Any:
-    """A count of steps. By default it shows after a second, on a terminal or in a notebook."""
-    from tqdm import tqdm
-
-    watched = sys.stderr.isatty() or "ipykernel" in sys.modules
-    automatic = progress is None
-    return tqdm(
-        desc=name,
-        unit=" steps",
-        disable=not (watched if automatic else progress),
-        delay=1 if automatic else 0,
-        leave=not automatic,
-    )

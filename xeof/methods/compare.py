@@ -11,8 +11,9 @@ from xeof.labelled.analysis import Removal, check_request, most_modes
 from xeof.labelled.field import Dims, load_field
 from xeof.labelled.filling import Request, Validation
 from xeof.labelled.pairwise import most_cells
+from xeof.labelled.progress import progress_bar
 from xeof.labelled.result import Data
-from xeof.methods.common import Mask, Period, Transform, Weights, progress_bar, shared_parameters
+from xeof.methods.common import Mask, Period, Transform, Weights, shared_parameters
 
 DEFAULT_MODES = 50
 MOST_UNSAMPLED = 23_000

@@ -5,9 +5,10 @@ from xeof.labelled.estimate import Bounds, Request, Validation
 from xeof.labelled.field import Dims, load_field
 from xeof.labelled.filled import FilledResult
 from xeof.labelled.filling import fill_gaps
+from xeof.labelled.progress import progress_bar
 from xeof.labelled.result import Data
 from xeof.labelled.support import Gap, Support
-from xeof.methods.common import Mask, Period, Transform, Weights, progress_bar, shared_parameters
+from xeof.methods.common import Mask, Period, Transform, Weights, shared_parameters
 
 
 @shared_parameters

@@ -4,8 +4,9 @@ from xeof.core import pairwise
 from xeof.labelled.analysis import Removal, check_request, label_modes, most_modes, remove_baseline
 from xeof.labelled.field import Dims
 from xeof.labelled.pairwise import load_within_limit
+from xeof.labelled.progress import progress_bar
 from xeof.labelled.result import Data, Result
-from xeof.methods.common import Mask, Period, Transform, Weights, progress_bar, shared_parameters
+from xeof.methods.common import Mask, Period, Transform, Weights, shared_parameters
 from xeof.methods.pca import DEFAULT_MODES
 
 
