@@ -81,10 +81,10 @@ def mean_rows(results):
 
 
 def outlier_rows():
-    for shape in ((120, 80, 80), (365, 60, 60)):
-        clean = cloudy_field(*shape)["observed"]
-        fit = xeof.dineof(clean)
-        spread = float((clean - fit.reconstruct()).std())
+    for shape in ((120, 80, 80), (365, 60, 60), (365, 200, 200)):
+        field = cloudy_field(*shape)
+        clean = field["observed"]
+        spread = float((clean - field["truth"]).std())
         gaps = clean.isnull().rolling(lat=3, lon=3, center=True, min_periods=1).max() > 0
         rng = np.random.default_rng(0)
         spikes = clean.notnull() & gaps & (rng.random(shape) < 0.01)

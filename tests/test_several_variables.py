@@ -70,3 +70,11 @@ def test_a_gappy_variable_gains_from_a_complete_one():
     helped = xr.Dataset({"sst": gappy, "wind": WIND}).eof.dineof().filled
     assert rmse(helped["sst"], SST) < 0.8 * rmse(alone, SST)
     xr.testing.assert_equal(helped["wind"], WIND)
+
+
+def test_turning_radar_currents_turns_the_fill(shared):
+    currents = xr.open_dataset(shared / "files" / "hfradar_monterey_hourly.nc")[["u", "v"]]
+    result, other = currents.eof.dineof(), turned(currents, 30).eof.dineof()
+    error = abs(other.filled - turned(result.filled, 30)).max().to_dataarray()
+    assert error.max() < 0.01 * currents["u"].std()
+    xr.testing.assert_equal(result.validation["mask_u"], result.validation["mask_v"])

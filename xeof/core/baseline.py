@@ -67,13 +67,16 @@ def fit_tile(tile: Array, terms: Terms, design: Array) -> Partial:
     """
     # Sums about one of the cell's own values lose no digits, and leave a constant cell exactly 0.
     origin = np.fmax.reduce(tile, axis=0)
-    values, seen = (part.astype(np.float64, copy=False) for part in split_gaps(tile - origin))
-    count = np.maximum(seen.sum(axis=0), 1)
+    values, seen = split_gaps(tile - origin)
+    count = np.maximum(seen.sum(axis=0), 1).astype(np.float64)
+    values = values.astype(np.float64, copy=False)
+    squares = np.einsum("ts,ts->s", values, values)
     if terms.is_mean and terms.base is None and terms.center:
-        mean = values.sum(axis=0) / count
-        squares = np.maximum(np.einsum("ts,ts->s", values, values) - count * mean**2, 0)
-        return Partial(cells=((mean + origin)[:, None], _spread(squares, count)))
+        mean = np.ones(len(values)) @ values / count
+        left = np.maximum(squares - count * mean**2, 0)
+        return Partial(cells=((mean + origin)[:, None], _spread(left, count)))
 
+    seen = seen.astype(np.float64, copy=False)
     groups = design[:, : terms.n_seasons]
     slopes = []
     if terms.elapsed is not None:
@@ -96,7 +99,9 @@ def fit_tile(tile: Array, terms: Terms, design: Array) -> Partial:
             means = means + (values - means[terms.season] * seen).sum(axis=0) / count
     values = values - means[terms.season] * seen
     coefficients = np.vstack([means + origin, *slopes]).T
-    return Partial(cells=(coefficients, _spread(np.einsum("ts,ts->s", values, values), count)))
+    left = np.einsum("ts,ts->s", values, values)
+    # What an exact fit leaves is rounding.
+    return Partial(cells=(coefficients, _spread(left * (left > 1e-22 * squares), count)))
 
 
 def _spread(squares: Array, count: Array) -> Array:

@@ -147,7 +147,7 @@ class FilledResult(Result[Data], kind="filled"):
                 )
         return xr.Dataset(means, coords.coords, {"comment": regional.BAND})
 
-    def outliers(self, threshold: float = 3.2) -> xr.Dataset:
+    def outliers(self, threshold: float = 3.5) -> xr.Dataset:
         """A `score` for each observation, and a `mask` of those above `threshold`.
 
         The score is about a number of standard deviations. Nothing is removed: to do so, fit again

@@ -13,6 +13,10 @@ from xeof.core.local.stacking import Stage, correct, tune
 from xeof.core.local.study import Case, Study
 
 LESSONS = ("stages", "variance", "correlation", "image_noise", "image_stages", "image_variance")
+FEW_IMAGES = 4
+"""Variances rehearsed on T images are raised by this over T, as Student's t widens a band."""
+DRIFT = 1.2
+"""A later period differs from the record by more than the record's own images do."""
 
 
 class Calibration(dict[str, Any]):
@@ -47,7 +51,7 @@ class Calibration(dict[str, Any]):
     def __missing__(self, lesson: str) -> Any:
         study = self.study
         if lesson == "variance":
-            self[lesson] = self._fit_variance([*study.clouds, *study.blackouts], self["stages"])
+            self[lesson] = self._fit_variance([*study.clouds, *study.blackouts], self["stages"], 1)
         elif lesson == "correlation":
             regimes = [
                 self._by_group(self._fit_correlation, c) for c in (study.clouds, study.blackouts)
@@ -56,7 +60,10 @@ class Calibration(dict[str, Any]):
         elif lesson in LESSONS:
             self["image_noise"], cases = study.new_images()
             stages = self._tune(cases)[0] if self.local else self["stages"]
-            self["image_stages"], self["image_variance"] = stages, self._fit_variance(cases, stages)
+            self["image_stages"], self["image_variance"] = (
+                stages,
+                self._fit_variance(cases, stages, DRIFT),
+            )
         else:
             raise KeyError(lesson)
         return self[lesson]
@@ -78,15 +85,19 @@ class Calibration(dict[str, Any]):
 
         return self._by_group(choose, cases), left
 
-    def _fit_variance(self, cases: Sequence[Case], stages: Sequence[Any]) -> list[Any]:
+    def _fit_variance(
+        self, cases: Sequence[Case], stages: Sequence[Any], margin: float
+    ) -> list[Any]:
         def remaining(case: Case) -> Array:
             own = [Stage(**stage) for stage in stages[case.variable]]
             return case.truth - correct(case.tile, own)[case.held]
 
+        margin *= 1 + FEW_IMAGES / len(self.study.values)
         fresh = [case for case in cases if case not in self._errors]
         self._errors.update(zip(fresh, thread_map(remaining, fresh), strict=True))
         return self._by_group(
-            lambda own: errors.fit_variance(own, [self._errors[case] for case in own]), cases
+            lambda own: errors.fit_variance(own, [self._errors[case] for case in own], margin),
+            cases,
         )
 
     def _fit_correlation(self, cases: Sequence[Case]) -> Array:

@@ -30,11 +30,11 @@ def variance(tile: Tile, doubt: Array, model: Sequence[float]) -> Array:
     return np.maximum(np.exp(total, out=total), _unknown(tile, doubt**2), out=total)
 
 
-def fit_variance(cases: Sequence[Case], errors: Sequence[Array]) -> list[float]:
+def fit_variance(cases: Sequence[Case], errors: Sequence[Array], margin: float) -> list[float]:
     """A regression of the squared errors on the features, scaled on images left out of it.
 
     Real errors have heavy tails, so the scale is the larger of the one that gives them unit
-    variance and the one that puts 95% of them within 1.96 standard errors.
+    variance and the one that puts 95% of them within 1.96 standard errors, times `margin`.
     """
     if not cases:
         return [1.0, 0.0]
@@ -54,7 +54,7 @@ def fit_variance(cases: Sequence[Case], errors: Sequence[Array]) -> list[float]:
     squares = np.concatenate([own[::stride] for own in errors], dtype=np.float64) ** 2
     squares += SMALLEST_VARIANCE
     # A feature that hardly varied in the rehearsals must not be trusted where it does.
-    centre, spread = features.mean(axis=0), np.maximum(features.std(axis=0), 0.1)
+    centre, spread = features.mean(axis=0), np.maximum(features.std(axis=0), 0.15)
     design = np.column_stack([np.ones(len(squares)), (features - centre) / spread])
     start = np.append(np.log(squares.mean()), np.zeros(len(centre)))
     coefficients = _gamma_regression(design, squares, start)
@@ -65,7 +65,7 @@ def fit_variance(cases: Sequence[Case], errors: Sequence[Array]) -> list[float]:
                 design[~out], squares[~out], coefficients
             )
     ratio = np.minimum(squares * np.exp(-predicted), LARGEST_RATIO)
-    scale = max(ratio.mean(), np.quantile(ratio, COVERED) / QUANTILE**2)
+    scale = margin * max(ratio.mean(), np.quantile(ratio, COVERED) / QUANTILE**2)
     slopes = coefficients[1:] / spread
     return [typical, float(coefficients[0] + np.log(scale) - slopes @ centre), *slopes.tolist()]
 

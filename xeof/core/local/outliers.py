@@ -1,45 +1,54 @@
 """A score for suspect observations, after Alvera-Azcarate et al. (2012)."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from xeof.blocks import Array
 from xeof.core.linalg import split_gaps
-from xeof.core.local.tile import Tile
+from xeof.core.local.tile import Tile, expand
 
 MAD_TO_SIGMA = 1.4826
-EDGE_BONUS = 0.5
+EDGE_BONUS = 1.0
 SMALLEST_SPREAD = 1e-3
 """In typical anomalies. It keeps a flat neighbourhood from dividing by zero."""
 PRIOR_COUNT = 10
 
 
 def score(tile: Tile) -> Array:
-    """The mean of two robust z-scores, plus `EDGE_BONUS` beside a gap.
+    """The larger of two robust z-scores, plus `EDGE_BONUS` beside a gap.
 
-    One is of the EOF residual, and the other of its departure from the median of its neighbours:
-    the eight around it, or else the two on each side in time.
+    One is of the EOF residual. The other is of the anomaly's departure from the local median,
+    which many modes cannot absorb. That median is over the midpoints of opposite neighbours, with
+    their gaps filled, so that a front through the cell does not count.
     """
-    residual = tile.residual
-    around = _neighbours(residual, tile)
-    found = (around == around).sum(axis=-1, keepdims=True)
-    around.sort(axis=-1)
-    middle = [
-        np.take_along_axis(around, rank, -1)[..., 0] for rank in ((found - 1) // 2, found // 2)
-    ]
-    local = residual - np.nan_to_num((middle[0] + middle[1]) / 2)
-    sea = np.broadcast_to(np.where(tile.valid, np.float32(0), np.nan), residual.shape)
-    beside_gap = found[..., 0] < (_neighbours(sea, tile) == 0).sum(axis=-1)
-    return np.nan_to_num((_z_score(residual) + _z_score(local)) / 2 + EDGE_BONUS * beside_gap)
+    modes = expand(tile.series[:, tile.n_fixed :], tile.maps[..., tile.n_fixed :])
+    anomalies = np.where(tile.valid, modes + tile.zeroed, np.float32(np.nan))
+    pairs = list(_opposites(anomalies, tile))
+    scores = _z_score(tile.residual)
+    if not pairs:
+        return scores
+    midpoints = np.sort(np.stack([(first + second) / 2 for first, second in pairs], axis=-1))
+    found = (midpoints == midpoints).sum(axis=-1, keepdims=True)
+    middle = [np.take_along_axis(midpoints, i, -1)[..., 0] for i in ((found - 1) // 2, found // 2)]
+    local = _z_score(tile.residual + modes - (middle[0] + middle[1]) / 2)
+    gaps = (1 - tile.seen) * tile.valid
+    beside_gap = np.any([side == 1 for pair in _opposites(gaps, tile) for side in pair], axis=0)
+    return np.maximum(scores, local) + np.float32(EDGE_BONUS) * beside_gap
 
 
-def _neighbours(values: Array, tile: Tile) -> Array:
+def _opposites(values: Array, tile: Tile) -> Iterator[tuple[Array, Array]]:
+    """Each value's neighbours on both sides, along every line in space, or else in time."""
     time, y, x = (places is not None for places in tile.positions)
-    reach = (0, 1, 1) if y and x else (0, 2 * y, 2 * x) if y or x else (2 * time, 0, 0)
-    padded = np.pad(values, [(r, r) for r in reach], constant_values=np.nan)
-    windows = np.lib.stride_tricks.sliding_window_view(padded, [2 * r + 1 for r in reach])
-    around = windows.reshape(*values.shape, -1).copy()
-    around[..., around.shape[-1] // 2] = np.nan
-    return around
+    lines = {(0, 1, 0): y, (0, 0, 1): x, (0, 1, 1): y and x, (0, 1, -1): y and x}
+    lines[1, 0, 0] = time and not (y or x)
+    padded = np.pad(values, 1, constant_values=np.nan)
+
+    def moved(line: tuple[int, ...], sign: int) -> Array:
+        starts = (1 + sign * step for step in line)
+        return padded[tuple(slice(s, s + n) for s, n in zip(starts, values.shape, strict=True))]
+
+    return ((moved(line, 1), moved(line, -1)) for line, exists in lines.items() if exists)
 
 
 def _z_score(values: Array) -> Array:

@@ -136,7 +136,7 @@ class Study:
         sampled = slice(self.n_sampled)
         weight = (self.problem.area / self.scale**2 / self.problem.area[sampled].sum())[sampled]
         trials, squares = [], np.zeros(len(IMAGE_NOISES))
-        for fold in self._blackout_folds:
+        for fold in self._blackout_folds * self.n_folds:
             rows = np.flatnonzero(fold.held.any(axis=1))
             if not rows.size:
                 continue
