@@ -251,7 +251,9 @@ def test_max_gap_leaves_long_gaps_open(truth, max_gap, lazy):
     xr.testing.assert_equal(result.filled.isnull().compute(), expected)
 
 
-@pytest.mark.parametrize("keywords", [{"min_coverage": 5}, {"max_gap": -1}, {"max_gap": 1.5}])
+@pytest.mark.parametrize(
+    "keywords", [{"min_coverage": 5}, {"max_gap": -1}, {"max_gap": 1.5}, {"max_gap": "soon"}]
+)
 def test_bad_limits_show_a_valid_call(gappy, keywords):
     with pytest.raises(ValueError, match=f"as in {next(iter(keywords))}="):
         gappy.eof.fill(**keywords)

@@ -4,6 +4,7 @@ from importlib.metadata import version
 
 from xeof import accessor, datasets, plots
 from xeof.core.convergence import ConvergenceWarning
+from xeof.files import open_files, read_clouds, read_gher, read_mask
 from xeof.labelled.curves_fanova import FANOVAResult
 from xeof.labelled.curves_fpca import FPCAResult
 from xeof.labelled.filled import FilledResult
@@ -36,9 +37,13 @@ __all__ = [
     "fill",
     "fpca",
     "lseof",
+    "open_files",
     "open_result",
     "pca",
     "plots",
     "propagate",
+    "read_clouds",
+    "read_gher",
+    "read_mask",
     "rseof",
 ]

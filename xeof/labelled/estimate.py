@@ -32,6 +32,8 @@ Validation = str | xr.DataArray | None
 MOST_MODES = 64
 """The cap on the rank when the user sets none."""
 CLASSIC_MODES = 30
+FILL_MODES = 25
+"""Kriging does the work of further modes, and more cheaply."""
 REPEATS_OF_A_CONSTANT = 4
 SEASONAL_MODES = 11
 LONGEST_BLANK = 0.2
@@ -93,7 +95,9 @@ class Estimate:
 def estimate_gaps(field: Field, removal: Removal, request: Request) -> Estimate:
     """Fit the low-rank model to the observed values."""
     most = most_modes(field, removal)
-    cap = min(most, CLASSIC_MODES if request.classic else MOST_MODES)
+    cap = min(
+        most, CLASSIC_MODES if request.classic else FILL_MODES if request.local else MOST_MODES
+    )
     n = check_request(
         field, cap if request.n is None else request.n, most, "fill" if request.local else "dineof"
     )

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from xeof.blocks import Array
+from xeof.blocks import Array, rechunk
 from xeof.labelled.layout import Part
 from xeof.labelled.samples import Samples
 
@@ -45,7 +45,8 @@ class Support:
             kernel = partial(_short_gaps, samples.order, samples.shape[-1], times, limit)
             series, maps = np.empty((*samples.shape, 1)), np.empty((*part.space.values(), 1))
             short = whole.field(kernel, samples.dims, series, maps, observed, dtype=bool)
-            short = short.chunk(part.chunks) if part.chunks else short
+            if part.chunks:
+                short = short.copy(data=rechunk(short.data, observed.transpose(*short.dims).chunks))
             allowed = short if allowed is None else short & allowed
         return allowed
 
@@ -71,7 +72,13 @@ class Support:
             )
         dates = samples.dates.values[:size]
         seconds = pd.to_timedelta(dates - dates[0]).total_seconds()
-        return np.asarray(seconds), pd.Timedelta(self.max_gap).total_seconds()
+        try:
+            limit = pd.Timedelta(self.max_gap).total_seconds()
+        except ValueError:
+            limit = np.nan
+        if not limit >= 0:
+            raise ValueError(f"max_gap={self.max_gap!r} is not a length of time, {example}.")
+        return np.asarray(seconds), limit
 
 
 def _short_gaps(order: Array, size: int, times: Array, limit: float, *operands: Array) -> Array:

@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import pairwise
 
 import numpy as np
 
@@ -28,6 +29,7 @@ VALUES_PER_VARIANCE = 60_000
 FEWEST_VALUES = 100
 HIGH, LOW = 0.01, 2.0
 """The first and last noise, against the largest and the smallest typical variances."""
+LEVEL_GAIN = 0.02
 MOMENTUM = 0.5
 """At 0.6 the iteration can diverge."""
 
@@ -64,7 +66,7 @@ def krige(
 
     Peaceman-Rachford splitting between the prior, a Wiener filter S / (S + v), and the data. The
     noise v falls geometrically, so that large scales settle first, as in multigrid. Cost: one
-    forward and one inverse transform per iteration, 4 (T + Y + X) operations per value.
+    transform and its inverse per iteration, at most 4 (T + Y + X) operations per value.
     """
     bases = [None if p is None else _basis(tuple(np.diff(p).round(3))) for p in positions]
     spectrum = covariance.spectrum([None if basis is None else basis[0] for basis in bases])
@@ -72,29 +74,47 @@ def krige(
     smallest = LOW / float(np.mean(1 / spectrum))
     progress = np.linspace(0, 1, iterations) ** 0.75
     noises = (smallest * max(largest / smallest, 1) ** (1 - progress)).tolist()
-    vectors = [(axis, basis[1]) for axis, basis in enumerate(bases) if basis is not None]
-    gaps, target, previous = 1 - seen, values, None
-    for noise, following in zip(noises, [*noises[1:], None], strict=True):
-        estimate = target
-        for axis, basis in vectors:
-            estimate = along(basis.T, estimate, axis)
-        estimate = estimate * (spectrum / (spectrum + noise))
-        for axis, basis in vectors:
-            estimate = along(basis, estimate, axis)
-        if following is not None:
-            # Where y is seen z becomes y + q (y + z - 2 x), and in a gap x + m (q (x - z) + dx).
-            ratio, excess = following / noise, estimate - target
-            ahead = excess * ratio if previous is None else excess * ratio + (estimate - previous)
-            ahead *= MOMENTUM
-            ahead += estimate
-            ahead *= gaps
-            excess += estimate
-            excess *= seen
-            excess *= -ratio
-            target, previous = (1 + ratio) * values, estimate
-            target += excess
-            target += ahead
+    vectors = {axis: basis[1] for axis, basis in enumerate(bases) if basis is not None}
+    inertia = (1 - seen) * np.float32(MOMENTUM)
+    target = values.copy()
+    estimate = _wiener(target, vectors, spectrum, noises[0])
+    previous = estimate.copy()
+    for noise, following in pairwise(noises):
+        # Where y is seen, z becomes y + q (y + z - 2 x), and in a gap x + m (q (x - z) + dx).
+        ratio = following / noise
+        excess = np.subtract(estimate, target, out=target)
+        excess *= ratio
+        ahead = np.subtract(estimate, previous, out=previous)
+        ahead += excess
+        ahead *= inertia
+        target = values - estimate
+        target *= 1 + ratio
+        target -= excess
+        target *= seen
+        target += ahead
+        target += estimate
+        previous, estimate = estimate, _wiener(target, vectors, spectrum, following)
     return estimate
+
+
+def _wiener(values: Array, vectors: dict[int, Array], spectrum: Array, noise: float) -> Array:
+    """Filter by S / (S + v). Fine scales whose gain is level need no transform."""
+
+    def gain(variances: Array) -> Array:
+        return variances / (variances + noise)
+
+    level = gain(spectrum[-1, -1, -1])
+    edges = spectrum[:, 0, 0], spectrum[0, :, 0], spectrum[0, 0]
+    counts = [max(1, np.count_nonzero(gain(edge) > level + LEVEL_GAIN)) for edge in edges]
+    order = sorted(vectors, key=lambda axis: counts[axis] / len(edges[axis]))
+    filtered = values
+    for axis in order:
+        filtered = along(vectors[axis][:, : counts[axis]].T, filtered, axis)
+    filtered = filtered * (gain(spectrum[: counts[0], : counts[1], : counts[2]]) - level)
+    for axis in reversed(order):
+        filtered = along(vectors[axis][:, : counts[axis]], filtered, axis)
+    filtered += level * values
+    return filtered
 
 
 def fit_covariance(fields: Sequence[tuple[Array, Positions]]) -> Covariance:

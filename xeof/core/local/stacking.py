@@ -99,7 +99,7 @@ def _useful(stages: Sequence[Stage], columns: Array, truth: Array) -> tuple[list
     """The stages whose share of the correction is not tiny against the error that is left."""
     weights, error = _weigh(columns, truth)
     kept = np.flatnonzero(weights * np.linalg.norm(columns, axis=0) > LEAST_EFFECT * error)
-    return [stages[number] for number in kept], columns[:, kept]
+    return [stages[number] for number in kept.tolist()], columns[:, kept]
 
 
 def _weigh(columns: Array, truth: Array) -> tuple[Array, float]:

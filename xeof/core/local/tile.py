@@ -89,12 +89,12 @@ def expand(series: Array, maps: Array) -> Array:
 
 
 def along(matrix: Array, values: Array, axis: int) -> Array:
-    """Apply a square matrix along one axis of a three-dimensional array."""
+    """Apply a matrix along one axis of a three-dimensional array."""
     if axis == 0:
-        return (matrix @ values.reshape(len(values), -1)).reshape(values.shape)
+        return (matrix @ values.reshape(len(values), -1)).reshape(-1, *values.shape[1:])
     if axis == 1:
         return matrix @ values
-    return (values.reshape(-1, values.shape[2]) @ matrix.T).reshape(values.shape)
+    return (values.reshape(-1, values.shape[2]) @ matrix.T).reshape(*values.shape[:2], -1)
 
 
 def gaussian(places: Array, width: float) -> Array:
