@@ -45,8 +45,8 @@ class Support:
             kernel = partial(_short_gaps, samples.order, samples.shape[-1], times, limit)
             series, maps = np.empty((*samples.shape, 1)), np.empty((*part.space.values(), 1))
             short = whole.field(kernel, samples.dims, series, maps, observed, dtype=bool)
-            if part.chunks:
-                short = short.copy(data=rechunk(short.data, observed.transpose(*short.dims).chunks))
+            if chunks := observed.transpose(*short.dims).chunks:
+                short = short.copy(data=rechunk(short.data, chunks))
             allowed = short if allowed is None else short & allowed
         return allowed
 

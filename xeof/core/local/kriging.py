@@ -105,7 +105,7 @@ def _wiener(values: Array, vectors: dict[int, Array], spectrum: Array, noise: fl
 
     level = gain(spectrum[-1, -1, -1])
     edges = spectrum[:, 0, 0], spectrum[0, :, 0], spectrum[0, 0]
-    counts = [max(1, np.count_nonzero(gain(edge) > level + LEVEL_GAIN)) for edge in edges]
+    counts = [max(1, int(np.sum(gain(edge) > level + LEVEL_GAIN))) for edge in edges]
     order = sorted(vectors, key=lambda axis: counts[axis] / len(edges[axis]))
     filtered = values
     for axis in order:
