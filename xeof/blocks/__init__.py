@@ -1,5 +1,6 @@
 """Run kernels over blocks of cells. Only this package knows about threads and dask."""
 
+from xeof.blocks.chunks import streaming_chunks
 from xeof.blocks.executor import Blocks
 from xeof.blocks.fields import evaluate, hold, rechunk
 from xeof.blocks.kernels import Array, Partial, PerCell
@@ -14,5 +15,6 @@ __all__ = [
     "hold",
     "rechunk",
     "single_threaded_blas",
+    "streaming_chunks",
     "thread_map",
 ]

@@ -2,7 +2,7 @@
 
 import math
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from itertools import accumulate, pairwise, product
 from typing import Any
 
@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from xeof.blocks.kernels import Array, even_ranges
-from xeof.blocks.resources import local_threads
+from xeof.blocks.resources import fits, local_threads
 
 Chunks = tuple[tuple[int, ...], ...]
 Region = tuple[slice, ...]
@@ -39,6 +39,18 @@ def merged(chunks: Chunks, values: int | None = None) -> Chunks:
         groups = even_ranges(len(sizes), -(-len(sizes) // most))
         joined[axis] = tuple(sum(sizes[group]) for group in groups)
     return tuple(joined)
+
+
+def streaming_chunks(shape: Sequence[int], itemsize: int, stored: Sequence[int]) -> Any:
+    """Whole multiples of a file's chunks, or None if its array may simply be loaded."""
+    size = math.prod(shape)
+    # Small arrays are spared the import of dask.
+    if size <= CHUNK_VALUES or fits(size * itemsize):
+        return None
+    chunks = list(map(min, stored, shape))
+    for axis in reversed(range(len(shape))):
+        chunks[axis] = min(shape[axis], chunks[axis] * max(1, CHUNK_VALUES // math.prod(chunks)))
+    return chunks
 
 
 def slab_chunks(shape: tuple[int, ...], n_sample_axes: int, values: int) -> Chunks:

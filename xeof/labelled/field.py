@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from xeof.blocks import Array, Blocks, Partial
+from xeof.blocks import Array, Blocks, Partial, streaming_chunks
 from xeof.labelled import cf, grid
 from xeof.labelled.layout import Layout, Part
 from xeof.labelled.samples import Samples
@@ -133,7 +133,8 @@ def load_field(
         areas, weighting = cell_areas(variable, space, _named(own_weights, data))
         own_mask = None if own_mask is None else boolean(_named(own_mask, data), variable, "mask")
         log = own_transform == "log"
-        variable, values, per_sample, count = _read(decoded(variable), own_mask, samples, log)
+        variable = decoded(_streamed(variable))
+        variable, values, per_sample, count = _read(variable, own_mask, samples, log)
 
         valid = np.flatnonzero(count)
         parts.append(
@@ -191,6 +192,19 @@ def _named(option: Any, data: xr.DataArray | xr.Dataset) -> Any:
     """A string may name a coordinate, or a variable of the Dataset."""
     known = data.variables if isinstance(data, xr.Dataset) else data.coords
     return data[option] if isinstance(option, str) and option in known else option
+
+
+def _streamed(variable: xr.DataArray) -> xr.DataArray:
+    """A variable that was opened without chunks gets some, if it is too large to load."""
+    if variable.chunks is not None or variable.variable._in_memory:
+        return variable
+    stored = variable.encoding.get("preferred_chunks", {})
+    sizes = [stored.get(dim, 1) for dim in variable.dims]
+    chunks = streaming_chunks(variable.shape, 4 if variable.dtype == np.float32 else 8, sizes)
+    if chunks is None:
+        return variable
+    lazy = variable.variable.chunk(dict(zip(variable.dims, chunks, strict=True)))
+    return variable.copy(data=lazy.data)
 
 
 def _read(

@@ -1,0 +1,153 @@
+"""File to file under a cap on memory, on Linux.
+
+Each run is told of the cap by `ulimit -m` alone, and is killed if its resident memory passes it.
+`python -m benchmarks.out_of_core full` runs on more than 2^31 values, and needs 55 GB of disk.
+"""
+
+import os
+import resource
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import netCDF4
+import numpy as np
+import xarray as xr
+from scipy.ndimage import gaussian_filter
+
+from benchmarks.common import rmse, table
+
+QUICK = (730, 320, 320), 1.0
+FULL = (3653, 768, 768), 3.0
+"""A shape, and a cap in GB."""
+MODES, NOISE = 12, 0.05
+
+DINEOF = """
+import xarray as xr, xeof
+xr.open_dataset("sst.nc")["sst"].eof.dineof().filled.to_netcdf("dineof.nc")
+"""
+PCA = """
+import xarray as xr, xeof
+xr.open_zarr("fill.zarr")["sst"].eof.pca(10, weights=None).to_netcdf("pca.nc")
+"""
+
+
+class Ocean:
+    """Twelve smooth modes, small eddies and noise, half under clouds. An image is cheap to make."""
+
+    def __init__(self, times, ny, nx):
+        rng = np.random.default_rng(0)
+
+        def smooth(shape, sigma):
+            values = gaussian_filter(rng.standard_normal(shape, "f4"), sigma, mode="wrap")
+            return (values - values.mean()) / values.std()
+
+        self.shape = times, ny, nx
+        self.series = np.stack([smooth(times, 8) / (1 + k) for k in range(MODES)], axis=1)
+        self.maps = np.stack([smooth((ny, nx), 20).ravel() for _ in range(MODES)])
+        self.depth = smooth((2 * ny, 2 * nx), 15)
+        self.eddies = 0.1 * smooth((2 * ny, 2 * nx), 4)
+        self.shifts = rng.integers(0, (ny, nx), (times, 2))
+
+    def window(self, values, day):
+        (y, x), (_, ny, nx) = self.shifts[day], self.shape
+        return values[y : y + ny, x : x + nx]
+
+    def truth(self, day):
+        modes = (self.series[day] @ self.maps).reshape(self.shape[1:])
+        return 15 + modes + self.window(self.eddies, day - 1)
+
+    def observed(self, day):
+        noise = NOISE * np.random.default_rng(day).standard_normal(self.shape[1:], "f4")
+        return np.where(self.window(self.depth, day) > 0, np.nan, self.truth(day) + noise)
+
+    def variances(self):
+        """The exact eigenvalues of the twelve modes."""
+        left, right = (np.linalg.qr(a.astype("f8"), "r") for a in (self.series, self.maps.T))
+        return np.linalg.svd(left @ right.T, compute_uv=False) ** 2 / (self.shape[0] - 1)
+
+    def write(self, path):
+        times, ny, nx = self.shape
+        coords = {
+            "time": xr.date_range("2010-01-01", periods=times),
+            "lat": ("lat", np.linspace(30, 40, ny), {"units": "degrees_north"}),
+            "lon": ("lon", np.linspace(0, 10, nx), {"units": "degrees_east"}),
+        }
+        xr.Dataset(coords=coords).to_netcdf(path)
+        with netCDF4.Dataset(path, "a") as file:
+            variable = file.createVariable(
+                "sst", "f4", list(coords), fill_value=np.nan, chunksizes=(1, ny, nx)
+            )
+            for day in range(times):
+                variable[day] = self.observed(day)
+
+
+def capped(arguments, folder, cap):
+    """Run Python in `folder`. Returns wall and CPU seconds, and the most memory and scratch in GB."""
+    scratch, root = folder / "scratch", Path(__file__).parents[1]
+    scratch.mkdir(exist_ok=True)
+    start, most = time.perf_counter(), 0
+    child = subprocess.Popen(
+        [sys.executable, *arguments],
+        cwd=folder,
+        env=os.environ | {"DASK_TEMPORARY_DIRECTORY": str(scratch), "PYTHONPATH": str(root)},
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_RSS, (int(cap * 1e9),) * 2),
+    )
+    peak, used = 0, os.times()
+    while child.poll() is None:
+        try:
+            most = max(most, sum(path.stat().st_size for path in scratch.iterdir()))
+            status = Path(f"/proc/{child.pid}/status").read_text()
+            peak = int(status.split("VmHWM:")[1].split()[0]) * 1024
+        except (OSError, IndexError):  # A file, or the child, has just gone.
+            pass
+        if peak > cap * 1e9:
+            child.kill()
+        time.sleep(0.1)
+    assert child.returncode == 0, f"{arguments} failed at {peak / 1e9:.2f} GB"
+    assert not list(scratch.iterdir()), "scratch files were left behind"
+    cpu = sum(os.times()[2:4]) - sum(used[2:4])
+    return round(time.perf_counter() - start), round(cpu), peak / 1e9, most / 1e9
+
+
+def checked(ocean, path):
+    """How the gaps of 40 images, the last among them, were filled."""
+    days = np.linspace(0, ocean.shape[0] - 1, 40).astype(int)
+    observed, truth = (np.stack(list(map(f, days))) for f in (ocean.observed, ocean.truth))
+    gaps = np.isnan(observed)
+    with xr.open_dataset(path) as output:
+        found = output.isel(time=days).load()
+    filled = found["sst"].values
+    assert np.allclose(filled[~gaps], observed[~gaps], rtol=0, atol=1e-5)
+    text = f"RMSE {rmse(filled[gaps], truth[gaps]):.4f} in the gaps"
+    if "sst_error" in found:
+        text += f", mean `error` {found['sst_error'].values[gaps].mean():.3f}"
+    return text
+
+
+def rows(ocean, folder, cap):
+    cost = capped(["-c", DINEOF], folder, cap)
+    yield "`dineof()`, NetCDF to NetCDF", *cost, checked(ocean, folder / "dineof.nc")
+    (folder / "dineof.nc").unlink()
+    cost = capped(["-m", "xeof", "fill", "sst.nc", "fill.zarr", "--quiet"], folder, cap)
+    yield "`xeof fill`, NetCDF to Zarr", *cost, checked(ocean, folder / "fill.zarr")
+    cost = capped(["-c", PCA], folder, cap)
+    with xr.open_dataset(folder / "pca.nc") as found:
+        error = abs(found["variance"].values / ocean.variances()[:10] - 1).max()
+    yield "`pca(10)` of that, Zarr to NetCDF", *cost, f"variances within {error:.2%} of the modes'"
+
+
+def main(size=QUICK):
+    shape, cap = size
+    title = f"{' x '.join(map(str, shape))} ({4e-9 * np.prod(shape):.2f} GB) under {cap:g} GB"
+    header = ["Run", "Seconds", "CPU seconds", "Peak GB", "Scratch GB", "Answer"]
+    with tempfile.TemporaryDirectory() as folder:
+        ocean = Ocean(*shape)
+        ocean.write(Path(folder) / "sst.nc")
+        table(title, header, rows(ocean, Path(folder), cap))
+
+
+if __name__ == "__main__":
+    main({"full": FULL, "quick": QUICK}[sys.argv[1]])
