@@ -6,6 +6,7 @@ Each run is told of the cap by `ulimit -m` alone, and is killed if its resident 
 
 import os
 import resource
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -19,9 +20,12 @@ from scipy.ndimage import gaussian_filter
 
 from benchmarks.common import rmse, table
 
-QUICK = (730, 320, 320), 1.0
-FULL = (3653, 768, 768), 3.0
-"""A shape, and a cap in GB."""
+QUICK = (365, 160, 160), 0.1, 1.0, "100 MB"
+FULL = (3653, 768, 768), 0.0, 3.0, ""
+"""A shape, the size of the eddies, a cap in GB, and `xeof.memory` if it is set.
+
+Eddies make `fill` krige, which on the full field would take two cores an hour.
+"""
 MODES, NOISE = 12, 0.05
 
 DINEOF = """
@@ -37,18 +41,18 @@ xr.open_zarr("fill.zarr")["sst"].eof.pca(10, weights=None).to_netcdf("pca.nc")
 class Ocean:
     """Twelve smooth modes, small eddies and noise, half under clouds. An image is cheap to make."""
 
-    def __init__(self, times, ny, nx):
-        rng = np.random.default_rng(0)
+    def __init__(self, shape, eddies=0.0):
+        rng, (times, ny, nx) = np.random.default_rng(0), shape
 
         def smooth(shape, sigma):
             values = gaussian_filter(rng.standard_normal(shape, "f4"), sigma, mode="wrap")
             return (values - values.mean()) / values.std()
 
-        self.shape = times, ny, nx
+        self.shape = shape
         self.series = np.stack([smooth(times, 8) / (1 + k) for k in range(MODES)], axis=1)
         self.maps = np.stack([smooth((ny, nx), 20).ravel() for _ in range(MODES)])
         self.depth = smooth((2 * ny, 2 * nx), 15)
-        self.eddies = 0.1 * smooth((2 * ny, 2 * nx), 4)
+        self.eddies = eddies * smooth((2 * ny, 2 * nx), 4)
         self.shifts = rng.integers(0, (ny, nx), (times, 2))
 
     def window(self, values, day):
@@ -84,15 +88,16 @@ class Ocean:
                 variable[day] = self.observed(day)
 
 
-def capped(arguments, folder, cap):
+def capped(arguments, folder, cap, memory):
     """Run Python in `folder`. Returns wall and CPU seconds, and the most memory and scratch in GB."""
     scratch, root = folder / "scratch", Path(__file__).parents[1]
     scratch.mkdir(exist_ok=True)
+    settings = {"DASK_TEMPORARY_DIRECTORY": str(scratch), "DASK_XEOF__MEMORY": memory}
     start, most = time.perf_counter(), 0
     child = subprocess.Popen(
         [sys.executable, *arguments],
         cwd=folder,
-        env=os.environ | {"DASK_TEMPORARY_DIRECTORY": str(scratch), "PYTHONPATH": str(root)},
+        env=os.environ | settings | {"PYTHONPATH": str(root)},
         preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_RSS, (int(cap * 1e9),) * 2),
     )
     peak, used = 0, os.times()
@@ -127,26 +132,27 @@ def checked(ocean, path):
     return text
 
 
-def rows(ocean, folder, cap):
-    cost = capped(["-c", DINEOF], folder, cap)
-    yield "`dineof()`, NetCDF to NetCDF", *cost, checked(ocean, folder / "dineof.nc")
-    (folder / "dineof.nc").unlink()
-    cost = capped(["-m", "xeof", "fill", "sst.nc", "fill.zarr", "--quiet"], folder, cap)
+def rows(ocean, folder, *limits):
+    cost = capped(["-m", "xeof", "fill", "sst.nc", "fill.zarr", "--quiet"], folder, *limits)
     yield "`xeof fill`, NetCDF to Zarr", *cost, checked(ocean, folder / "fill.zarr")
-    cost = capped(["-c", PCA], folder, cap)
+    cost = capped(["-c", PCA], folder, *limits)
     with xr.open_dataset(folder / "pca.nc") as found:
         error = abs(found["variance"].values / ocean.variances()[:10] - 1).max()
     yield "`pca(10)` of that, Zarr to NetCDF", *cost, f"variances within {error:.2%} of the modes'"
+    shutil.rmtree(folder / "fill.zarr")
+    cost = capped(["-c", DINEOF], folder, *limits)
+    yield "`dineof()`, NetCDF to NetCDF", *cost, checked(ocean, folder / "dineof.nc")
 
 
 def main(size=QUICK):
-    shape, cap = size
+    shape, eddies, cap, memory = size
     title = f"{' x '.join(map(str, shape))} ({4e-9 * np.prod(shape):.2f} GB) under {cap:g} GB"
+    title += ", with eddies" * bool(eddies)
     header = ["Run", "Seconds", "CPU seconds", "Peak GB", "Scratch GB", "Answer"]
     with tempfile.TemporaryDirectory() as folder:
-        ocean = Ocean(*shape)
+        ocean = Ocean(shape, eddies)
         ocean.write(Path(folder) / "sst.nc")
-        table(title, header, rows(ocean, Path(folder), cap))
+        table(title, header, rows(ocean, Path(folder), cap, memory))
 
 
 if __name__ == "__main__":
