@@ -199,3 +199,16 @@ def test_bad_input_to_reconstructions(held, options, words):
 def test_plots_need_a_comparison():
     with pytest.raises(TypeError, match=r"da.eof.compare\(\)"):
         comparison(OBSERVED)
+
+
+def test_a_truth_in_other_units_is_refused():
+    with pytest.raises(ValueError, match="has units 'degC'"):
+        compare(cloudy(ocean()), truth=(ocean() - 273.15).assign_attrs(units="degC"))
+
+
+def test_the_dineof_curve_is_that_of_dineof_when_a_climatology_is_removed():
+    truth = ocean()
+    field = cloudy(truth)
+    curve = compare(field, truth, n=4, anomaly="month")["rmse"].sel(algorithm="dineof")
+    result = field.eof.dineof(anomaly="month")
+    assert curve.sel(n=3) == pytest.approx(rmse(result.reconstruct(3), truth), rel=1e-4)

@@ -60,7 +60,7 @@ def test_defaults_on_the_canadian_temperatures(result):
 
 
 def test_members_fit_together(result):
-    for fit in (result, result.rotate(), result.rotate(2)):
+    for fit in (result, result.rotate(), result.rotate("varimax", n=2)):
         assert_allclose(fit.harmonics.values @ fit.harmonics.values.T, np.eye(fit.n), atol=1e-10)
         assert_allclose(fit.scores, xr.dot(fit.smoothed - fit.mean, fit.vectors, dim="day"), 1e-8)
         assert_allclose(fit.scores.var("station", ddof=1), fit.variance)
@@ -198,3 +198,24 @@ def test_plot_shows_the_mean_plus_and_minus_each_pattern(result):
 def test_depth_is_plotted_downwards():
     (ax,) = fpca(cycles(labels("depth", np.arange(20.0))), 1, dim="depth").plot().axes
     assert ax.get_ylim() == (19, 0)
+
+
+def test_rotating_some_harmonics_keeps_the_others(result):
+    rotated = result.rotate(n=2)
+    assert_allclose(rotated.harmonics[2:], result.harmonics[2:], atol=1e-12)
+    assert_allclose(rotated.harmonics[:2], fpca(TEMPERATURE, 2).rotate().harmonics, atol=1e-9)
+    with pytest.raises(ValueError, match="must be 'varimax'"):
+        result.rotate("promax")
+
+
+def test_curves_in_other_units_are_refused(result):
+    with pytest.raises(ValueError, match="has units 'K'"):
+        result.project((TEMPERATURE + 273.15).assign_attrs(units="K"))
+
+
+@pytest.mark.parametrize("size", [1e20, 1e-25])
+def test_single_precision_curves_whose_squares_are_out_of_range(result, size):
+    curves = (TEMPERATURE * size).astype(np.float32)
+    scaled = fpca(curves, 4, dim="day")
+    assert_allclose(scaled.variance, result.variance * size**2, rtol=1e-4)
+    assert_allclose(scaled.project(curves), result.pcs, atol=1e-4)

@@ -158,3 +158,51 @@ def test_reconstruct_takes_some_of_the_modes():
     xr.testing.assert_allclose(result.reconstruct(1, result.pcs[::-1]), result.reconstruct(1)[::-1])
     with pytest.raises(ValueError, match="from 1 to 3"):
         result.reconstruct(result.pcs.assign_coords(mode=[0, 1, 2]))
+
+
+def test_reconstruct_refuses_scores_and_repeated_modes():
+    result = fitted("pca")[1]
+    with pytest.raises(ValueError, match="These are scores"):
+        result.reconstruct(result.scores.sel(mode=1))
+    with pytest.raises(ValueError, match="distinct numbers"):
+        result.reconstruct(result.pcs.sel(mode=[1, 1]))
+    rebuilt = result.reconstruct(result.scores / np.sqrt(result.variance.values))
+    xr.testing.assert_allclose(rebuilt, result.reconstruct())
+
+
+def test_a_pattern_projects_on_its_own_mode():
+    result = fitted("pca")[1]
+    pcs = result.project(result.mean + result.patterns.sel(mode=2))
+    np.testing.assert_allclose(pcs, [0, 1, 0], atol=1e-9)
+
+
+@pytest.mark.parametrize("lazy", [False, True])
+@pytest.mark.parametrize("method", ["lseof", "rseof"])
+def test_a_moving_mask_is_applied_at_the_fitted_times(method, lazy, tmp_path):
+    field = cloudy(ocean())
+    water = (field.lat < 40) | (field.time.dt.month > 3)
+    icy = field.where(water, 250)
+    icy = icy.chunk(time=7) if lazy else icy
+    result = reopened(getattr(icy.eof, method)(3, mask=water), tmp_path)
+    for some in (slice(None), [13, 2, 30], 1):
+        xr.testing.assert_allclose(result.project(icy[some]), result.pcs[some])
+    xr.testing.assert_allclose(result.correlation(icy), result.correlation(field.where(water)))
+
+    later = icy.assign_coords(time=xr.date_range("2002-01", periods=48, freq="MS"))
+    unmasked = result.project(icy.drop_vars("time")[24:])
+    np.testing.assert_allclose(result.project(later)[24:], unmasked)
+    np.testing.assert_allclose(result.project(later)[:24], result.pcs[:24])
+    np.testing.assert_allclose(result.project(icy.convert_calendar("noleap"))[24:], unmasked)
+
+
+@pytest.mark.parametrize("size", [1e20, 1e-25])
+@pytest.mark.parametrize("method", ["pca", "lseof", "rseof"])
+def test_single_precision_fields_whose_squares_are_out_of_range(method, size):
+    anomalies = suited(method, ocean() - 290)
+    field = (anomalies * size).astype(np.float32)
+    result, expected = (getattr(each.eof, method)(3) for each in (field, anomalies))
+    np.testing.assert_allclose(result.variance, expected.variance * size**2, rtol=1e-4)
+    np.testing.assert_allclose(result.project(field), expected.pcs, atol=1e-4)
+    np.testing.assert_allclose(result.rotate().pcs, expected.rotate().pcs, atol=1e-3)
+    xr.testing.assert_equal(result.orient(-result.patterns).pcs, -result.pcs)
+    assert result.pcs.dtype == result.patterns.dtype == np.float32

@@ -19,6 +19,8 @@ RESERVED = {
     *("cycle_position", "climatology", "trend", "cell_weight", "cell_scale", "filled", "trial"),
     *("analysis_mask", "rotation", "unrotated_mode"),
 }
+HEADROOM = 1e8
+"""Leaves room for the small modes, and for sums and intervals of the large ones."""
 
 
 @dataclass(frozen=True)
@@ -173,7 +175,7 @@ def mode_variables(
 ) -> dict[str, xr.Variable]:
     """The members that have a `mode` dimension. `units` are those of the scaled anomalies."""
     squared = "1" if units == "1" else "({})^2"
-    variance = modes.variance.astype(layout.dtype)
+    variance = modes.variance.astype(variance_dtype(modes.variance, layout.dtype))
     fraction = (modes.variance / modes.total_variance).astype(layout.dtype)
     scores = modes.pcs * np.sqrt(modes.variance)
     patterns = modes.patterns * scale[:, None]
@@ -187,6 +189,13 @@ def mode_variables(
         "variance": xr.Variable("mode", variance, describe("variance of mode", squared, units)),
         "variance_fraction": xr.Variable("mode", fraction, describe("share of variance", "1")),
     }
+
+
+def variance_dtype(variance: Array, dtype: np.dtype) -> np.dtype:
+    """The data's type, unless their squares lie near or beyond the ends of its range."""
+    limits = np.finfo(dtype)
+    fits = float(limits.tiny) * HEADROOM < variance.max() < float(limits.max) / HEADROOM
+    return dtype if fits else np.dtype(np.float64)
 
 
 def sorted_cells(layout: Layout, state: xr.Dataset) -> Array:

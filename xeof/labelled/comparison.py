@@ -12,9 +12,10 @@ from xeof.core.linalg import fill_nan, split_gaps
 from xeof.core.pca import pca
 from xeof.labelled import grid
 from xeof.labelled.analysis import Anomalies, Removal, remove_baseline
+from xeof.labelled.estimate import Request, best_estimate
 from xeof.labelled.field import Field, load_field
-from xeof.labelled.filling import Request, estimate_gaps
 from xeof.labelled.layout import Layout, describe
+from xeof.labelled.matching import check_units
 from xeof.labelled.storage import writable
 from xeof.labelled.validation import held_points
 from xeof.labelled.values import decoded
@@ -91,6 +92,7 @@ def read_truth(field: Field, truth: Any) -> Array:
         )
     matrix = np.full((layout.samples.size, len(field.count)), np.nan)
     for part, source, own in zip(layout.parts, field.sources, truths, strict=True):
+        check_units(part, own)
         dims = list(dict.fromkeys([*part.dims, *own.dims]))
         values = grid.align(decoded(own), source.data, "truth", dims).variable.transpose(*part.dims)
         values = values if source.mask is None else values.where(source.mask)
@@ -107,7 +109,7 @@ def read_truth(field: Field, truth: Any) -> Array:
 
 def fit_each(field: Field, removal: Removal, n: int, request: Request) -> list[Fit]:
     """One fit of `n` modes for each of `ALGORITHMS`. DINEOF's are the EOFs of its filled field."""
-    estimate = estimate_gaps(field, removal, request)
+    estimate = best_estimate(field, removal, request)
     values = field.values.then(_fill, estimate.series, PerCell(estimate.maps))
     filled = remove_baseline(field, removal, values)
     modes = pca(filled.blocks, field.area, n, field.layout.samples.size - 1)

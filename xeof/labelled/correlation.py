@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,6 +11,8 @@ import xarray as xr
 from xeof.core.baseline import fit_baseline
 from xeof.core.correlation import correlations
 from xeof.labelled.field import load_field
+from xeof.labelled.grid import align
+from xeof.labelled.matching import moving_mask
 from xeof.labelled.observations import at_fitted_samples, observed_anomalies
 
 if TYPE_CHECKING:
@@ -29,7 +32,14 @@ def correlation(result: Result, data: xr.DataArray | xr.Dataset | None) -> Any:
     data, settings = at_fitted_samples(result, data), result.settings
     names = [data.name] if isinstance(data, xr.DataArray) else list(data.data_vars)
     logs = {part.name: "log" for part in result.layout.parts if part.log and part.name in names}
-    field = load_field(data, result.layout.samples.dims, None, None, logs)
+    masks = {}
+    for part in result.layout.parts:
+        if part.name in names and (mask := moving_mask(result, part)) is not None:
+            # A namesake on another grid is another field, to which the mask does not apply.
+            with suppress(ValueError):
+                own = data if isinstance(data, xr.DataArray) else data[part.name]
+                masks[part.name] = align(mask, own, "mask")
+    field = load_field(data, result.layout.samples.dims, None, masks, logs)
     terms = result.layout.samples.terms(
         settings["anomaly"], settings["base_period"], settings["trend_origin"]
     )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 import xarray as xr
@@ -11,9 +11,12 @@ from xeof.blocks import Array
 from xeof.core.curves.harmonics import Harmonics
 from xeof.core.curves.shapes import Shapes
 from xeof.core.curves.smoothing import Smoother, folded
+from xeof.labelled.analysis import variance_dtype
 from xeof.labelled.curves import Smoothed, read_curves, side_by_side, whole_number
 from xeof.labelled.curves_result import FUNCTION, CurveResult, spread_out
 from xeof.labelled.layout import Part, describe
+from xeof.labelled.matching import check_units
+from xeof.labelled.pcs import chosen_pcs
 from xeof.labelled.result import Data
 
 if TYPE_CHECKING:
@@ -88,20 +91,25 @@ class FPCAResult(CurveResult[Data], kind="fpca"):
             raise AttributeError("These harmonics are not rotated. Call rotate() first.")
         return self.state["rotation"]
 
-    def rotate(self, n: int | None = None) -> Self:
-        """The varimax rotation of the leading `n` harmonics, sorted by variance.
+    def rotate(self, method: Literal["varimax"] = "varimax", n: int | None = None) -> Self:
+        """A result with the leading `n` harmonics rotated, by default all, and sorted by variance.
 
-        As in R's fda, the harmonics are not scaled, and there is no Kaiser normalisation.
+        As in R's fda, the harmonics are not scaled, and there is no Kaiser normalisation. The
+        reconstruction does not change.
         """
         if "rotation" in self.state:
             raise ValueError("These harmonics are already rotated. Rotate the original result.")
-        n = self._count(n, 1, "rotate")
-        modes = self._modes(n)
-        rotation = modes.varimax(self.basis)
+        if not isinstance(method, str) or method != "varimax":
+            raise ValueError(f"method={method!r} must be 'varimax', as in rotate('varimax', n=2).")
+        n = self.n if n is None else whole_number(n, "n", 1, 2)
+        if n > self.n:
+            raise ValueError(f"n={n} must be from 1 to {self.n}, as in rotate(n={self.n}).")
+        modes, rotation = self._modes(self.n), np.eye(self.n)
+        rotation[:n, :n] = self._modes(n).varimax(self.basis)
         rotation *= self._signs(modes.turned(rotation))
         result = type(self)(self.state.drop_dims("mode"), self.settings)
         result.parts = self.parts
-        result._add_modes(modes.turned(rotation), self.scores.values[..., :n] @ rotation)
+        result._add_modes(modes.turned(rotation), self.scores.values @ rotation)
         result.add("rotation", self.new_dims[::-1], rotation, describe("varimax rotation", "1"))
         result.state.coords["unrotated_mode"] = result.state["mode"].values
         return result
@@ -113,19 +121,10 @@ class FPCAResult(CurveResult[Data], kind="fpca"):
 
         `pcs`, which may also come first, stands in for the fitted PCs.
         """
-        if isinstance(n, xr.DataArray):
-            n, pcs = None, n
-        pcs = self.pcs if pcs is None else pcs
-        if "mode" in pcs.coords and "mode" not in pcs.dims:
-            pcs = pcs.expand_dims("mode")
-        if "mode" not in pcs.indexes or not np.isin(pcs["mode"], self.state["mode"]).all():
-            raise ValueError(
-                f"pcs needs a 'mode' coordinate with numbers from 1 to {self.n}, as in "
-                "reconstruct(pcs=result.pcs.sel(mode=[1, 3]))."
-            )
+        pcs, last = chosen_pcs(self.state, n, pcs)
         pcs = pcs.transpose(..., "mode")
         numbers, values = pcs["mode"].values, pcs.values
-        used = numbers <= self._count(n, 0, "reconstruct")
+        used = numbers <= last
         present = np.where(np.isnan(values).any(axis=-1, keepdims=True), np.nan, 1)
         maps = np.concatenate([present, values[..., used]], axis=-1)
         patterns = self.stacked("patterns_coefficients")[numbers[used] - 1]
@@ -144,6 +143,8 @@ class FPCAResult(CurveResult[Data], kind="fpca"):
             other = other[names]
         elif not isinstance(other, xr.DataArray):
             raise TypeError(f"project needs a DataArray, not {type(other).__name__}.")
+        for part in self.parts:
+            check_units(part, other if isinstance(other, xr.DataArray) else other[part.name])
         if self.dim not in other.dims:
             raise ValueError(
                 f"The new curves must run along {self.dim!r}, but have dimensions "
@@ -224,14 +225,10 @@ class FPCAResult(CurveResult[Data], kind="fpca"):
                 describe("share of variance", "1"),
             ),
         ):
-            self.add(name, dims[-values.ndim :], values.astype(dtype), attrs)
+            own = variance_dtype(variance, dtype) if name == "variance" else dtype
+            self.add(name, dims[-values.ndim :], values.astype(own), attrs)
         numbers = np.arange(1, len(variance) + 1, dtype=np.int32)
         self.state.coords["mode"] = ("mode", numbers, {"long_name": "mode number"})
-
-    def _count(self, n: Any, least: int, method: str) -> int:
-        if n is not None and whole_number(n, "n", least, 1) > self.n:
-            raise ValueError(f"n={n} must be from {least} to {self.n}, as in {method}(n={self.n}).")
-        return self.n if n is None else int(n)
 
 
 def _standardized(scores: Array, variance: Array) -> Array:

@@ -76,20 +76,23 @@ class Matched:
         return xr.Dataset({a.name: a for a in arrays}) if self.layout.is_dataset else arrays[0]
 
 
-def match(result: Result, other: xr.DataArray | xr.Dataset) -> Matched:
+def match(result: Result, other: xr.DataArray | xr.Dataset, masked: bool = False) -> Matched:
     """Read `other` once, on the grid of `result`. Another grid or other units are an error.
 
     It may be a single image, have other gaps and more dimensions, and have the grid's labels
-    reordered, rounded to float32 or in the other longitude convention.
+    reordered, rounded to float32 or in the other longitude convention. If `masked`, what the fit's
+    mask hid is a gap at those samples that the fit had too.
     """
     parts: list[Part] = []
     fields, blocks, given, positions = [], [], [], []
     variables = variables_for(result.layout, other)
     for part, variable in zip(result.layout.parts, variables, strict=True):
-        _check_units(part, variable)
+        check_units(part, variable)
         variable = decoded(variable)
         placed, where = onto_grid(variable, result.state["cell_weight" + part.suffix])
         placed = with_sample_dim(placed, list(part.space), result.layout.samples)
+        if masked and (mask := moving_mask(result, part)) is not None:
+            placed = _hidden(placed, mask, result.layout.samples)
         dims = [dim for dim in placed.dims if dim not in part.space]
         if not parts:
             if not placed.size:
@@ -182,7 +185,15 @@ def variables_for(layout: Layout, other: Any) -> list[xr.DataArray]:
     return [located[name] for name in names]
 
 
-def _check_units(part: Part, variable: xr.DataArray) -> None:
+def moving_mask(result: Result, part: Part) -> xr.DataArray | None:
+    """The fit's mask, if it varies in time. One that does not shows in the cells with weights."""
+    mask = result.state.get("analysis_mask" + part.suffix)
+    return mask if mask is not None and set(mask.dims) & set(result.layout.samples.dims) else None
+
+
+def check_units(part: Part, variable: xr.DataArray) -> None:
+    """Raise if both state their units, and those are not the same."""
+
     def plain(units: Any) -> str:
         text = str(units).strip()
         for pattern, spelling in SPELLINGS:
@@ -195,6 +206,26 @@ def _check_units(part: Part, variable: xr.DataArray) -> None:
             f"{label(variable)} has units {have!r}, and the fit has {wanted!r}. Convert the values "
             f"if they differ, and then say so, as in other.assign_attrs(units={wanted!r})."
         )
+
+
+def _hidden(placed: xr.DataArray, mask: xr.DataArray, fit: Samples) -> xr.DataArray:
+    """`placed` with gaps where `mask` is False, at the labels of samples that they share."""
+    keep = mask.variable
+    for dim in (dim for dim in fit.dims if dim in mask.dims):
+        if dim not in placed.dims and dim not in placed.coords:
+            return placed
+        labels, fitted = placed[dim].variable, mask.get_index(dim)
+        own = labels.set_dims(labels.dims or (dim,)).to_index()
+        # Dates of different calendars cannot be compared.
+        if getattr(own, "date_type", None) != getattr(fitted, "date_type", None):
+            return placed
+        if dim in placed.dims and own.equals(fitted):
+            continue
+        if dim not in mask.indexes or dim not in placed.coords or not fitted.is_unique:
+            return placed
+        at = xr.Variable(labels.dims, fitted.get_indexer(own).reshape(labels.shape))
+        keep = keep.isel({dim: at}) | (at < 0)
+    return placed.copy(data=placed.variable.where(keep).data)
 
 
 def _namesake(data: xr.DataArray, coord: xr.DataArray) -> Hashable | None:

@@ -9,7 +9,7 @@ import xarray as xr
 
 from xeof.blocks import Blocks
 from xeof.labelled.grid import align
-from xeof.labelled.matching import match, onto_grid, variables_for
+from xeof.labelled.matching import match, variables_for
 from xeof.labelled.projection import anomalies_of, pcs_of
 
 if TYPE_CHECKING:
@@ -25,7 +25,7 @@ def is_filled(result: Result) -> bool:
 
 def observed_anomalies(result: Result, data: Any, call: str) -> Blocks:
     """The fit's anomalies with NaN in the gaps, from `data` or from what the result holds."""
-    layout, state = result.layout, result.state
+    layout = result.layout
     from_result = data is None and is_filled(result)
     if from_result:
         data = result.member("filled", keep_name=True).where(~result.member("was_filled", True))
@@ -35,19 +35,9 @@ def observed_anomalies(result: Result, data: Any, call: str) -> Blocks:
             f"A saved {result.settings['method']} result does not hold its data. Give them, as in "
             f"result.{call}(data=da)."
         )
-    variables = []
-    for part, variable in zip(layout.parts, variables_for(layout, data), strict=True):
-        variable = onto_grid(
-            at_fitted_samples(result, variable), state["cell_weight" + part.suffix]
-        )[0]
-        if (mask := state.variables.get("analysis_mask" + part.suffix)) is not None:
-            encoding = variable.encoding
-            variable = variable.copy(data=variable.variable.where(mask).data)
-            variable.encoding = encoding
-        variables.append(variable)
-    matched = match(
-        result, xr.Dataset({v.name: v for v in variables}) if layout.is_dataset else variables[0]
-    )
+    variables = [at_fitted_samples(result, variable) for variable in variables_for(layout, data)]
+    data = xr.Dataset({v.name: v for v in variables}) if layout.is_dataset else variables[0]
+    matched = match(result, data, masked=True)
     if matched.layout.samples.size == layout.samples.size:
         anomalies = anomalies_of(result, matched)
         if is_filled(result) or _gives_fitted_pcs(result, anomalies):

@@ -104,7 +104,7 @@ def _with_pattern(result: Result, part: Part, pattern: xr.DataArray) -> Array:
     """The inner product, with the fit's weights, over the part of the grid that both cover."""
     state = result.state
     area, scale = (state[name + part.suffix] for name in ("cell_weight", "cell_scale"))
-    weighted = state["patterns" + part.suffix] * (area / scale**2)
+    weighted = state["patterns" + part.suffix] * (area / scale.astype(np.float64) ** 2)
     pattern = _for_each_mode(result, pattern)
     if pattern.ndim != weighted.ndim:
         raise ValueError(

@@ -18,8 +18,6 @@ from xeof.labelled.samples import Samples
 if TYPE_CHECKING:
     from xeof.labelled.result import Result
 
-__all__ = ["Matched", "anomalies_of", "match", "pcs_of", "project"]
-
 PAIRWISE = ("lseof", "rseof")
 HALF_A_MONTH = 0.05
 """In years: how far two records may differ in where they put the same time step."""
@@ -31,9 +29,11 @@ def project(result: Result, other: xr.DataArray | xr.Dataset, center: str) -> xr
         raise ValueError(
             f"center={center!r} must be 'fit' or 'own', as in project(da, center='own')."
         )
-    matched = match(result, other)
+    if isinstance(other, xr.DataArray | xr.Dataset) and "mode" not in other.dims:
+        other = other.drop_vars("mode", errors="ignore")
+    matched = match(result, other, masked=True)
     samples = matched.layout.samples
-    if "mode" in samples.dims or "mode" in other.coords:
+    if "mode" in samples.dims:
         raise ValueError(
             "The PCs use the name 'mode', which the new data already have. Rename it, as in "
             "other.rename(mode='pattern')."

@@ -18,6 +18,7 @@ from xeof.labelled.layout import Layout, Part, describe
 from xeof.labelled.matching import with_sample_dim
 from xeof.labelled.observations import is_filled
 from xeof.labelled.orientation import orient
+from xeof.labelled.pcs import chosen_pcs
 from xeof.labelled.progress import progress_bar
 from xeof.labelled.projection import project
 from xeof.labelled.rotation import rotate
@@ -150,22 +151,8 @@ class Result(Stored, Generic[Data], kind="eofs"):
         >>> result.reconstruct(result.pcs.isel(time=0)).dims
         ('x',)
         """
-        if isinstance(n, xr.DataArray):
-            n, pcs = None, n
-        pcs = self.pcs if pcs is None else pcs
-        if not isinstance(pcs, xr.DataArray):
-            raise TypeError("pcs must be a DataArray, as in reconstruct(result.project(other)).")
-        if "mode" in pcs.coords and "mode" not in pcs.dims:
-            pcs = pcs.expand_dims("mode")
-        if "mode" not in pcs.indexes or not np.isin(pcs["mode"], self.state["mode"]).all():
-            raise ValueError(
-                f"pcs needs a 'mode' coordinate with numbers from 1 to {self.n}, as in "
-                "reconstruct(pcs=result.pcs.sel(mode=[1, 3]))."
-            )
-        if n is not None:
-            if not isinstance(n, int | np.integer) or not 0 <= n <= self.n:
-                raise ValueError(f"n={n!r} must be from 0 to {self.n}, as in reconstruct(n=1).")
-            pcs = pcs.isel(mode=(pcs["mode"] <= n).values)
+        pcs, last = chosen_pcs(self.state, n, pcs)
+        pcs = pcs.isel(mode=(pcs["mode"] <= last).values)
         fields = self._expand(pcs, undo_log=True)
         for part, field in zip(self.layout.parts, fields, strict=True):
             field.attrs = dict(part.attrs)
@@ -180,7 +167,8 @@ class Result(Stored, Generic[Data], kind="eofs"):
         ----------
         other : DataArray or Dataset
             On the fit's grid, in any order, and in its units. It may be one image, and may have
-            other gaps and more dimensions. An image with no observation gets NaN.
+            other gaps and more dimensions. An image with no observation gets NaN. At the fit's
+            own times, what its `mask` hid is left out.
         center : "fit" or "own"
             Remove the fit's mean, climatology and trend, or fit the same terms to `other`, which
             takes out a model's bias. Each label of a dimension that the fit lacked gets its own.

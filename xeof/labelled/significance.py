@@ -71,7 +71,10 @@ class Significance(Stored, kind="significance"):
 
     @property
     def variance_interval(self) -> xr.DataArray:
-        """(quantile, mode): bootstrap limits of the eigenvalues."""
+        """(quantile, mode): bootstrap limits of the eigenvalues.
+
+        A gap filler's are those of the filled field, which varies less than the true one.
+        """
         return self._of_test("variance_interval", "resamples")
 
     @property

@@ -8,8 +8,8 @@ import xarray as xr
 
 from xeof.labelled import comparison
 from xeof.labelled.analysis import Removal, check_request, most_modes
+from xeof.labelled.estimate import Request, Validation
 from xeof.labelled.field import Dims, load_field
-from xeof.labelled.filling import Request, Validation
 from xeof.labelled.pairwise import most_cells
 from xeof.labelled.progress import progress_bar
 from xeof.labelled.result import Data
