@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import xeof
 from tests.fields import DATA, cloudy, ocean, rmse
+from tests.test_fill import eddies
 
 BOTH = pytest.mark.parametrize("classic", [False, True], ids=["default", "classic"])
 FORTRAN = {
@@ -385,3 +386,15 @@ def test_classic_is_level_with_fortran_on_real_records(shared):
 def test_the_defaults_converge_on_a_short_satellite_record(shared):
     record = xr.load_dataset(shared / "files" / "alboranSST_small.nc")
     assert record["SST"].eof.dineof(mask=record["mask"] == 1).validation.attrs["converged"]
+
+
+def test_a_flat_start_under_heavy_cloud_does_not_end_the_search():
+    truth = ocean(seed=2)
+    assert rmse(cloudy(truth, 0.8, 2).eof.dineof().filled, truth) < 0.4 * truth.std("time").mean()
+
+
+def test_rehearsals_forget_the_values_that_they_hide():
+    truth = eddies(60, 14, 18)
+    result = cloudy(truth).eof.dineof()
+    inside = abs(result.filled - truth) < 1.96 * result.error
+    assert 0.92 < inside.sum() / result.was_filled.sum() < 0.98

@@ -12,7 +12,7 @@ from xeof.core.baseline import Terms, fit_tile
 from xeof.core.convergence import warn_unconverged
 from xeof.core.linalg import split_gaps
 from xeof.core.lowrank import Model, Problem, fit_and_sum, fit_cells, next_model, sweep
-from xeof.core.search import Fold, Search, Trial
+from xeof.core.search import Fold, Search, Trial, first_shrinkage
 
 SAMPLE_VALUES = 2**19
 OBSERVED_PER_IMAGE = 1500
@@ -165,7 +165,8 @@ def _converge(
 
 
 def _refit(model: Model, sampled: Problem, problem: Problem) -> tuple[Array, Array]:
-    """A sweep solves afresh for cells and then samples, so two forget what `model` had seen."""
-    for _ in range(2):
-        model = sweep(model, sampled)
+    """A strongly shrunk sweep forgets the detail that `model` had seen, and the next refits it."""
+    strong = np.sqrt(max(first_shrinkage(model), model.shrinkage) * model.shrinkage)
+    for shrinkage in (strong, model.shrinkage):
+        model = sweep(replace(model, shrinkage=shrinkage), sampled)
     return model.basis, fit_cells(model, problem)

@@ -13,10 +13,16 @@ FIRST_RANK, GROWTH = 16, 1.6
 FIRST_SMOOTHING = 0.3
 OTHER_SMOOTHINGS = (0.0, None)
 FIRST_SHRINKAGE, RELAXATION, MOST_STEPS = 0.25, 0.7, 40
+EARLY, PATIENCE = 0.3, 6
 TIE = 0.003
 """Errors closer than this share are a tie, which the simpler model wins."""
 GROWTH_GAIN = 0.005
 """More modes are tried while the last third of them lowers the error by this share."""
+
+
+def first_shrinkage(model: Model) -> float:
+    """Where the descent starts: strong enough to hold back all but the largest modes."""
+    return FIRST_SHRINKAGE * max(float(np.sqrt(model.power[1])), 1e-3)
 
 
 @dataclass(frozen=True)
@@ -102,9 +108,12 @@ class Search:
         smoothing, rank = FIRST_SMOOTHING if ordered else None, min(max_rank, FIRST_RANK)
         starts = [mean_only(fold.problem, smoothing) for fold in self.folds]
         models = self._each(lambda f, model: add_modes(model, f.training, f.problem, rank), starts)
-        best = self._sweep(models, FIRST_SHRINKAGE * max(np.sqrt(models[0].power[1]), 1e-3))
+        first = first_shrinkage(models[0])
+        best = self._sweep(models, first)
         for _ in range(MOST_STEPS):
             better = self._step(best, max_rank)
+            if better is None and best.trial.shrinkage > EARLY * first:
+                better = self._persist(best)
             if better is None:
                 break
             best = better
@@ -142,6 +151,15 @@ class Search:
             models = self._each(lambda fold, fit: fold.grown(fit, larger), best.fits)
         for factor in (RELAXATION, 1) if grow else (RELAXATION,):
             candidate = self._sweep(models, factor * shrinkage)
+            if candidate.beats(best):
+                return candidate
+        return None
+
+    def _persist(self, best: Candidate) -> Candidate | None:
+        """Under heavy cloud the first steps gain nothing, so a flat start is not yet the end."""
+        candidate = best
+        for _ in range(PATIENCE):
+            candidate = self._sweep(candidate.models, RELAXATION * candidate.trial.shrinkage)
             if candidate.beats(best):
                 return candidate
         return None
