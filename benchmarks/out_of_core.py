@@ -26,7 +26,7 @@ FULL = (3653, 768, 768), 0.0, 3.0, ""
 
 Eddies make `fill` krige, which on the full field would take two cores an hour.
 """
-MODES, NOISE = 12, 0.05
+MODES, NOISE = 12, 0.2
 
 DINEOF = """
 import xarray as xr, xeof
