@@ -26,7 +26,7 @@ from xeof.blocks.kernels import (
 )
 from xeof.blocks.resources import cluster_client, fits, local_threads
 from xeof.blocks.scratch import Mosaic, spill
-from xeof.blocks.threads import thread_map
+from xeof.blocks.threads import single_threaded_blas, thread_map
 
 THREAD_BLOCK_VALUES = 2**22
 THREAD_BLOCKS = 16
@@ -129,17 +129,15 @@ class Blocks:
         stages = (*self.stages, (kernel, arguments))
         program = [(stage, tuple(map(bind, given))) for stage, given in stages]
         edges = pairwise(accumulate(self.widths, initial=0))
-        jobs = [
-            (part, [values[start:stop] for values in per_cell])
-            for part, (start, stop) in zip(self.parts, edges, strict=True)
-        ]
-        if not all(isinstance(part, np.ndarray | Spilled) for part in self.parts):
-            return cluster.run(program, jobs)
+        operands = [[values[start:stop] for values in per_cell] for start, stop in edges]
+        if client := next((part.client for part in self.parts if hasattr(part, "client")), None):
+            return cluster.run(client, program, self.parts, operands)
 
         def run(job: tuple[Any, Any]) -> Partial:
             part, own = job
             return run_program(part.read() if isinstance(part, Spilled) else part, program, own)
 
+        jobs = list(zip(self.parts, operands, strict=True))
         return combine(thread_map(run, jobs, self.threads))
 
     def take(self, cells: Array) -> Array:
@@ -163,8 +161,9 @@ def _take(tile: Array, chosen: Array) -> Partial:
 
 
 def _load(kernel: Kernel, n_samples: int, *fields: Array) -> tuple[Array, tuple[int, Partial]]:
-    block, partial = kernel(*(field.reshape(n_samples, -1) for field in fields))
-    return block, (block.shape[1], partial)
+    with single_threaded_blas():
+        block, report = kernel(*(field.reshape(n_samples, -1) for field in fields))
+    return block, (block.shape[1], report)
 
 
 def _load_in_memory(

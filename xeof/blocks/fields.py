@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from xeof.blocks import cluster
 from xeof.blocks.chunks import Chunks
 from xeof.blocks.executor import thread_ranges
 from xeof.blocks.kernels import Array, Kernel, count_tiles, even_ranges
 from xeof.blocks.resources import cluster_client, must_spill
 from xeof.blocks.scratch import through_scratch
 from xeof.blocks.threads import single_threaded_blas, thread_map
+from xeof.blocks.transpose import transposed
 
 
 def evaluate(
@@ -67,7 +67,7 @@ def rechunk(array: Any, chunks: Chunks) -> Any:
         return array
     if must_spill(array):
         return through_scratch(array, chunks)
-    return cluster.transposed(array, chunks) if cluster_client() else array.rechunk(chunks)
+    return transposed(array, chunks) if cluster_client() else array.rechunk(chunks)
 
 
 def _evaluate(

@@ -4,12 +4,14 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from functools import cache
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from threadpoolctl import ThreadpoolController
+
+from xeof.blocks.allocator import reusing_memory
 
 Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
@@ -24,7 +26,7 @@ class _Limit:
 
     lock: threading.Lock = field(default_factory=threading.Lock)
     holders: int = 0
-    first: Any = None
+    undo: ExitStack = field(default_factory=ExitStack)
     threads_before: int = 1
 
 
@@ -41,12 +43,16 @@ def _blas() -> ThreadpoolController:
 
 @contextmanager
 def single_threaded_blas() -> Iterator[int]:
-    """Hold BLAS to one thread, and yield the number of threads that it had."""
+    """Hold BLAS to one thread, and yield the number of threads that it had.
+
+    Every kernel runs inside this, so the allocator is set for kernels here too.
+    """
     with _limit.lock:
         # Set on every entry: under MKL and OpenMP the limit belongs to the calling thread.
         limiter = _blas().limit(limits=1)
         if _limit.holders == 0:
-            _limit.first = limiter
+            _limit.undo.callback(limiter.restore_original_limits)
+            _limit.undo.enter_context(reusing_memory())
             _limit.threads_before = limiter.get_original_num_threads().get("blas") or 1
         _limit.holders += 1
     try:
@@ -55,7 +61,7 @@ def single_threaded_blas() -> Iterator[int]:
         with _limit.lock:
             _limit.holders -= 1
             if _limit.holders == 0:
-                _limit.first.restore_original_limits()
+                _limit.undo.close()
 
 
 def thread_map(
