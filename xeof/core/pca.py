@@ -77,7 +77,8 @@ def _thin_svd(tall: Array) -> tuple[Array, Array, Array]:
         left, singular, right = np.linalg.svd(tall, full_matrices=False)
         return left, singular, right.T
     _, singular, right = np.linalg.svd(np.linalg.cholesky(gram).T)
-    return tall @ (right.T / singular), singular, right.T
+    # Stored mode by mode, which is how the vectors are read from here on.
+    return (right / singular[:, None] @ tall.T).T, singular, right.T
 
 
 def _weigh(tile: Array, root: Array) -> Array:

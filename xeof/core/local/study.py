@@ -20,7 +20,7 @@ GATHERED_VALUES = 2**22
 REHEARSED_VALUES = 800_000
 PATCH_VALUES, PATCH_SPAN, SMALLEST_SIDE = 200_000, 48, 68
 MOST_FOLDS = 4
-IMAGE_NOISES = np.geomspace(1e-5, 0.1, 9)
+IMAGE_NOISES = np.geomspace(1e-5, 0.1, 17)
 
 
 @dataclass(frozen=True, eq=False)
