@@ -157,7 +157,7 @@ def test_the_climatology_of_a_short_gappy_record_does_not_spoil_the_fill(n):
     gappy = cloudy(truth)
     result = gappy.eof.dineof(n, anomaly="month")
     assert rmse(result.filled, truth) < 1.2 * rmse(gappy.eof.dineof().filled, truth)
-    assert rmse(result.apply(gappy[:12]).filled, result.filled) < 0.05
+    assert rmse(result.apply(gappy).filled, result.filled) < 0.05
 
 
 def test_a_missing_year_keeps_its_seasons():

@@ -20,7 +20,8 @@ GATHERED_VALUES = 2**22
 REHEARSED_VALUES = 800_000
 PATCH_VALUES, PATCH_SPAN, SMALLEST_SIDE = 200_000, 48, 68
 MOST_FOLDS = 4
-IMAGE_NOISES = np.geomspace(1e-5, 0.1, 17)
+IMAGE_NOISES = np.geomspace(1e-8, 0.1, 22)
+NOISE_TIE = 1.05
 
 
 @dataclass(frozen=True, eq=False)
@@ -150,7 +151,8 @@ class Study:
             errors = [(series @ maps.T - values) * held[rows, sampled] for series in options]
             squares += [np.nansum(error**2 * weight) for error in errors]
             trials.append((fold, held, rows, options))
-        best, cases = int(squares.argmin()), []
+        # Of near ties the largest noise wins, since it is safer in sparse images.
+        best, cases = np.flatnonzero(squares <= NOISE_TIE * squares.min())[-1], []
         for fold, held, rows, options in trials:
             series = fold.series.copy()
             series[rows] = options[best]
