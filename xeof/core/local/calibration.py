@@ -51,7 +51,7 @@ class Calibration(dict[str, Any]):
     def __missing__(self, lesson: str) -> Any:
         study = self.study
         if lesson == "variance":
-            self[lesson] = self._fit_variance([*study.clouds, *study.blackouts], self["stages"], 1)
+            self[lesson] = self._fit_variance(study.clouds, study.blackouts, self["stages"], 1)
         elif lesson == "correlation":
             regimes = [
                 self._by_group(self._fit_correlation, c) for c in (study.clouds, study.blackouts)
@@ -62,7 +62,7 @@ class Calibration(dict[str, Any]):
             stages = self._tune(cases)[0] if self.local else self["stages"]
             self["image_stages"], self["image_variance"] = (
                 stages,
-                self._fit_variance(cases, stages, DRIFT),
+                self._fit_variance(cases, [], stages, DRIFT),
             )
         else:
             raise KeyError(lesson)
@@ -86,19 +86,21 @@ class Calibration(dict[str, Any]):
         return self._by_group(choose, cases), left
 
     def _fit_variance(
-        self, cases: Sequence[Case], stages: Sequence[Any], margin: float
+        self, clouds: list[Case], blackouts: list[Case], stages: Sequence[Any], margin: float
     ) -> list[Any]:
         def remaining(case: Case) -> Array:
             own = [Stage(**stage) for stage in stages[case.variable]]
             return case.truth - correct(case.tile, own)[case.held]
 
+        def fit(own: list[Case]) -> errors.Model:
+            left = [self._errors[case] for case in own]
+            return errors.fit_variance(own, left, [case in clouds for case in own], margin)
+
+        cases = clouds + blackouts
         margin *= 1 + FEW_IMAGES / len(self.study.values)
         fresh = [case for case in cases if case not in self._errors]
         self._errors.update(zip(fresh, thread_map(remaining, fresh), strict=True))
-        return self._by_group(
-            lambda own: errors.fit_variance(own, [self._errors[case] for case in own], margin),
-            cases,
-        )
+        return self._by_group(fit, cases)
 
     def _fit_correlation(self, cases: Sequence[Case]) -> Array:
         models, fields = self["variance"], []
