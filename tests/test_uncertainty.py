@@ -7,6 +7,7 @@ import xarray as xr
 import xeof
 from tests.fields import cloudy, ocean, rmse
 from tests.test_fill import eddies
+from xeof.core.local import geometry
 
 
 def covered(estimate, error, truth):
@@ -36,8 +37,10 @@ def logged(gappy):
 
 @pytest.mark.parametrize("keywords", [None, {}, {"classic": True}])
 def test_errors_cover_the_truth(truth, gappy, result, keywords):
-    result = result if keywords is None else gappy.eof.dineof(4, **keywords)
-    assert 0.9 < covered(result.filled, result.error, truth) < 0.98
+    # A few large clouds hold most gaps, so one draw of them moves the share by a point.
+    fields = gappy, cloudy(truth, seed=1), cloudy(truth, seed=2)
+    fits = [result] if keywords is None else [own.eof.dineof(4, **keywords) for own in fields]
+    assert 0.9 < np.mean([covered(fit.filled, fit.error, truth) for fit in fits]) < 0.98
 
 
 def test_errors_are_zero_at_observations_and_grow_inside_clouds(truth, gappy, result):
@@ -166,3 +169,43 @@ def test_errors_do_not_depend_on_later_changes_to_the_input(gappy, result):
     other = own.eof.fill(6)
     own[:] = 0
     xr.testing.assert_allclose(other.error, result.error)
+
+
+@pytest.mark.parametrize("share", [0.3, 0.5])
+def test_errors_hold_in_scattered_gaps_that_are_smaller_than_any_rehearsed(share):
+    truth = ocean(80, 20, 20)
+    result = truth.where(np.random.default_rng(0).random(truth.shape) > share).eof.dineof()
+    assert 0.93 < covered(result.filled, result.error, truth) < 0.97
+
+
+def test_the_tiles_of_unrelated_cells_leave_no_trace_in_the_errors(gappy, monkeypatch):
+    bins = gappy.stack(bin=("lat", "lon")).reset_index("bin")
+    result = bins.eof.dineof(4)
+    whole = result.error
+    monkeypatch.setattr(geometry, "UNRELATED_CELLS", 40)
+    cut = xeof.FilledResult(result.state, result.settings, result.layout).error
+    xr.testing.assert_allclose(cut, whole, rtol=1e-4)
+
+
+def test_a_row_or_a_cell_is_a_region(result):
+    for place in ({"lat": 5}, {"lat": 5, "lon": 7}):
+        expected = result.filled.isel(place).mean(list({"lon"} - set(place)))
+        np.testing.assert_allclose(result.propagate(result.weights.isel(place))["value"], expected)
+
+
+def test_apply_measures_coverage_within_the_mask(gappy):
+    open_water = (gappy["lat"] < 30) | (gappy["time"].dt.month > 5)
+    result = gappy.eof.dineof(3, mask=open_water, min_coverage=0.5)
+    new = result.apply(gappy, open_water)
+    xr.testing.assert_equal(new["was_filled"], result.was_filled)
+    day = result.apply(gappy[2], open_water.isel(time=2))
+    xr.testing.assert_allclose(day, new.isel(time=2), atol=1e-4)
+
+
+def test_masks_and_weights_by_variable(gappy):
+    data = xr.Dataset({"a": gappy[:24], "b": gappy[24:48].assign_coords(time=gappy["time"][:24])})
+    result = data.eof.dineof(3)
+    xr.testing.assert_allclose(result.propagate(result.weights), result.propagate())
+    new = result.apply(data.isel(time=[0, 1]), mask={"a": gappy["lat"] < 20})
+    assert new["a_error"][:, 10:].count() == 0
+    assert new["b_error"][:, 10:].notnull().all()

@@ -1,8 +1,6 @@
 """The result of a gap filler."""
 
 import os
-from collections.abc import Hashable
-from dataclasses import replace
 from functools import cached_property
 from statistics import NormalDist
 from typing import Any, Self
@@ -12,13 +10,11 @@ import xarray as xr
 
 from xeof.blocks import Array
 from xeof.core.local.calibration import LESSONS
-from xeof.core.local.series import image_series
 from xeof.labelled import regional
-from xeof.labelled.field import boolean
+from xeof.labelled.applying import Masks, apply_model
 from xeof.labelled.lattice import Lattice
 from xeof.labelled.layout import Layout, Part, describe
-from xeof.labelled.matching import match
-from xeof.labelled.model import Filler, keep_unfilled, masked, standard_error
+from xeof.labelled.model import Filler, masked, standard_error
 from xeof.labelled.result import Data, Result
 from xeof.labelled.validation import PREFIX
 
@@ -113,12 +109,14 @@ class FilledResult(Result[Data], kind="filled"):
             ensembles[-1].attrs = dict(field.filled.attrs)
         return self.wrap(ensembles, None)
 
-    def propagate(self, weights: xr.DataArray | None = None, freq: str | None = None) -> xr.Dataset:
+    def propagate(self, weights: regional.Region = None, freq: str | None = None) -> xr.Dataset:
         """An area-weighted mean at each time, with an error that includes the correlated terms.
 
-        `weights` is True inside a region, or gives each cell's weight, or is None for the whole
-        field. `freq`, such as "MS", averages over periods too. The result holds `value`, `error`
-        and, for comparison, `independent_error`. For a Dataset these end in the variable's name.
+        `weights` is None for the whole field, or True inside a region, whose cells count by their
+        areas. Numbers are taken as the weights themselves. `freq`, such as "MS", averages over
+        periods too. The result holds `value`, `error` and, for comparison, `independent_error`.
+        For a Dataset these end in the variable's name, and `weights` may be a Dataset too.
+        A time at which the region has a gap left open is NaN, and does not count in its period.
 
         >>> import xeof
         >>> field = xeof.datasets.beckers_rixen()["observed"]
@@ -135,7 +133,7 @@ class FilledResult(Result[Data], kind="filled"):
             area = self.state["cell_weight" + part.suffix]
             field, mask = self._uncertain(number), self._mask(part)
             missing = field.filled.isnull() & area.variable.notnull()
-            own = regional.region_weights(weights, area)
+            own = regional.region_weights(weights, area, part.name)
             found = regional.regional_mean(
                 field, own, missing if mask is None else missing & mask, period, rows.size
             )
@@ -167,61 +165,20 @@ class FilledResult(Result[Data], kind="filled"):
             found |= {"score" + part.suffix: score, "mask" + part.suffix: mask}
         return xr.Dataset(found, self.filled.coords)
 
-    def apply(self, new: Data, mask: xr.DataArray | None = None) -> xr.Dataset:
+    def apply(self, new: Data, mask: Masks = None) -> xr.Dataset:
         """Fill new images with the fitted model, which stays as it is.
 
         Each image is filled on its own, so its values never depend on those that come with it.
         The result holds `filled`, `error` and `was_filled`. For a Dataset they are `<name>`,
-        `<name>_error` and `<name>_was_filled`. `mask` is True where `new` is analysed.
+        `<name>_error` and `<name>_was_filled`. `mask` is True where `new` is analysed, and for a
+        Dataset may be a dict by variable. The fit's `min_coverage` holds, but not its `max_gap`.
 
         >>> import xeof
         >>> field = xeof.datasets.beckers_rixen()["observed"]
         >>> int(field[:90].eof.dineof(6).apply(field[95])["filled"].count())
         50
         """
-        lessons, n_fixed = self.settings["calibration"], self.settings["n_fixed"]
-        matched = match(self, new if mask is None else new.where(_mask_for(mask, new)))
-        samples, maps = matched.layout.samples, self._fillers[0].maps
-        anomaly, origin = self.settings["model_anomaly"], self.settings["trend_origin"]
-        design = samples.terms_like(self.layout.samples, anomaly, origin).design()
-        fixed = np.hstack([design, np.ones((samples.size, n_fixed - design.shape[1]))])
-        weight = self.layout.columns(self.state, "fill_weight")
-        (series,) = image_series(
-            matched.values, fixed, maps, weight, np.array([lessons["image_noise"]])
-        )
-        outputs: dict[Hashable, xr.DataArray] = {}
-        for number, (part, given) in enumerate(
-            zip(matched.layout.parts, matched.fields, strict=True)
-        ):
-            fitted = self._fillers[number]
-            filler = replace(
-                fitted, lattice=fitted.lattice.for_images(part, samples), series=series
-            )
-            valid = self.state["cell_weight" + part.suffix].variable.notnull()
-            seen = (given.notnull() & valid).sum(list(part.space))
-            coverage = samples.sort(xr.DataArray(seen)) / len(part.valid)
-            enough = xr.Variable(
-                samples.dims, samples.unsort(coverage >= self.settings["min_coverage"])
-            )
-            complete = filler.filled(
-                given, filler.correction(given, lessons["image_stages"][number])
-            )
-            filled, flags = keep_unfilled(complete, given, enough)
-            error = filler.error(given, coverage, lessons["image_variance"][number])
-            error = standard_error(error, flags, given.where(valid), part)
-            own = {
-                name: matched.restore(number, variable)
-                for name, variable in (("filled", filled), ("error", error), ("was_filled", flags))
-            }
-            if mask is not None:
-                inside = _mask_for(mask, new)
-                original = new[part.name] if isinstance(new, xr.Dataset) else new
-                others = {"filled": original, "error": np.nan, "was_filled": False}
-                own = {name: array.where(inside, others[name]) for name, array in own.items()}
-            for name, array in own.items():
-                joined = part.name if name == "filled" else f"{part.name}_{name}"
-                outputs[joined if part.suffix else name] = array
-        return xr.Dataset(outputs)
+        return apply_model(self, self._fillers, new, mask)
 
     def to_netcdf(self, path: str | os.PathLike[str], field: bool = True) -> None:
         """Save the result for `xeof.open_result`. The file appears whole or not at all.
@@ -334,8 +291,3 @@ def model_variables(
         **layout.maps("fill_maps", maps, ["fill_term"], "maps of the fill of {}", None),
         **layout.maps("fill_weight", weight, [], "weight of each cell of {} in the fill", None),
     }
-
-
-def _mask_for(mask: xr.DataArray, new: xr.DataArray | xr.Dataset) -> xr.DataArray:
-    like: Any = new
-    return xr.DataArray(boolean(mask, like, "mask"))

@@ -1,6 +1,6 @@
 """What needs the correlation of a fill's errors: ensembles, and the errors of regional means."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +14,8 @@ from xeof.labelled.lattice import Lattice
 from xeof.labelled.layout import describe
 from xeof.labelled.model import clip
 from xeof.labelled.samples import Samples
+
+Region = xr.DataArray | xr.Dataset | None
 
 NEARLY_EMPTY = 0.03
 """Below about this observed fraction, an image's errors are like those of an empty one."""
@@ -58,16 +60,22 @@ def shifted(filled: xr.Variable, change: xr.Variable, log: bool, limits: Any) ->
     return clip(moved, limits).where(change != 0, filled)
 
 
-def region_weights(weights: Any, area: xr.DataArray) -> xr.Variable:
+def region_weights(weights: Any, area: xr.DataArray, name: Hashable) -> xr.Variable:
     """The weight of each cell: its area, within a region if one is given, or as given."""
     example = "as in propagate((abs(da.lat) < 5) & (da.lon > 190))"
     if weights is None:
         return area.variable.fillna(0)
+    if isinstance(weights, xr.Dataset):
+        weights = weights.get(name)
     if not isinstance(weights, xr.DataArray) or not set(weights.dims) <= set(area.dims):
         raise ValueError(
             f"weights must be a DataArray along {list(area.dims)}: True inside a region, or the "
             f"weight of each cell, {example}."
         )
+    # A row or a cell that was picked out must not be repeated along the dimension that it lost.
+    weights = weights.expand_dims(
+        [d for d in area.dims if d in {*weights.coords} - {*weights.dims}]
+    )
     labelled = [dim for dim in weights.dims if dim in weights.indexes and dim in area.indexes]
     smaller = [dim for dim in labelled if weights.sizes[dim] < area.sizes[dim]]
     for dim in smaller:
