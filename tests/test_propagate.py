@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 import xarray as xr
 from hypothesis import given
@@ -58,3 +59,26 @@ def test_labelled_inputs_are_matched_by_label():
 def test_a_bad_covariance_is_an_error(cov, cause):
     with pytest.raises(ValueError, match=cause):
         xeof.propagate(np.sum, [1.0, 2.0], cov)
+
+
+def test_a_function_that_rounds_to_float32_keeps_its_error():
+    found = xeof.propagate(lambda v: (v.astype("f4") ** 2).sum(), [290, 291], 0.01 * np.eye(2))
+    assert found.error == pytest.approx(0.2 * np.hypot(290, 291), rel=2e-3)
+
+
+def test_small_errors_about_zero_survive_a_large_offset():
+    found = xeof.propagate(lambda e: 290 + e.sum(), [0, 0], 1e-8 * np.eye(2))
+    assert found.error == pytest.approx(np.sqrt(2e-8), rel=1e-5)
+
+
+def test_pandas_inputs_are_matched_by_label():
+    cov = pd.DataFrame([[4.0, 0.0], [0.0, 1.0]], ["b", "a"], ["b", "a"])
+    found = xeof.propagate(lambda v: v.loc["a"], pd.Series({"a": 1.0, "b": 2.0}), cov)
+    assert found.cov == pytest.approx(1)
+
+
+def test_complex_results_and_mappings_are_refused():
+    with pytest.raises(ValueError, match="must be real"):
+        xeof.propagate(lambda v: 1j * v, 1.0, 1.0)
+    with pytest.raises(TypeError, match="to_dataarray"):
+        xeof.propagate(sum, xr.Dataset({"a": 1.0}), 1.0)

@@ -30,15 +30,19 @@ def covariance_root(cov: Array, single: bool) -> Array:
     return spread[:, None] * vectors * np.sqrt(values.clip(0))
 
 
-def first_order(f: Function, centre: Array, cov: Array) -> tuple[Array, Array]:
-    """f(x) and J cov J', with the Jacobian J by central differences. Cost: 2 n calls of f."""
+def first_order(f: Function, centre: Array, cov: Array, single: bool) -> tuple[Array, Array]:
+    """f(x) and J cov J', with the Jacobian J by central differences. Cost: 2 n calls of f.
+
+    `single` says that f rounds to float32, which would swamp the steps that suit float64.
+    """
     value = f(centre)
     jacobian = np.zeros((len(value), len(centre)))
     spread = np.sqrt(np.diag(cov).clip(0))
+    share, least = (0.1, 1e-4) if single else (1e-4, 1e-9)
     for index in np.flatnonzero(spread):
-        size = abs(centre[index])
+        size = abs(centre[index]) or spread[index]
         # Small against both the spread and the value, but well above the value's rounding.
-        step = max(1e-4 * np.clip(size, 1e-3 * spread[index], spread[index]), 1e-9 * size)
+        step = max(share * np.clip(size, 1e-3 * spread[index], spread[index]), least * size)
         above, below = centre.copy(), centre.copy()
         above[index] += step
         below[index] -= step

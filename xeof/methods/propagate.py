@@ -1,9 +1,10 @@
 """`xeof.propagate`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from xeof.blocks import Array
@@ -44,7 +45,7 @@ def propagate(
     f : callable
         Takes one argument like `values`, and returns a number, an array or a DataArray.
     values : array or DataArray
-        The inputs.
+        The inputs. A pandas Series becomes a DataArray along ``input``.
     cov : array or DataArray
         Their covariance, of shape ``values.shape * 2`` or (size, size). A DataArray has the
         dimensions of `values` and a second set, such as ``x`` and ``x_2``, and is matched by label.
@@ -70,6 +71,16 @@ def propagate(
         raise ValueError(f"method={method!r} must be 'linear' or 'monte_carlo'.")
     if size < 2:
         raise ValueError(f"size={size} must be at least 2 draws, as in size=20000.")
+    if isinstance(values, Mapping):
+        raise TypeError(
+            "values must be an array or a DataArray. Name the inputs by its labels, as in "
+            "xr.DataArray([2.0, 3.0], {'input': ['a', 'b']}), or use ds.to_dataarray()."
+        )
+    if isinstance(values, pd.Series):
+        values = xr.DataArray(values.to_numpy(), {"input": values.index.to_numpy()})
+    if isinstance(cov, pd.DataFrame):
+        labels = {"row": cov.index.to_numpy(), "column": cov.columns.to_numpy()}
+        cov = xr.DataArray(cov.to_numpy(), labels)
     centre = np.asarray(values, dtype=np.float64)
     matrix = np.asarray(_matched(cov, values), dtype=np.float64)
     if matrix.shape not in (centre.shape * 2, (centre.size,) * 2):
@@ -89,14 +100,17 @@ def propagate(
     def flat(inputs: Array) -> Array:
         return np.asarray(call(inputs), dtype=np.float64).ravel()
 
+    template = call(centre)
+    dtype = np.asarray(template).dtype
+    if dtype.kind == "c":
+        raise ValueError("f must be real. Return the real and imaginary parts as two values.")
     if method == "linear":
-        mean, covariance = core.first_order(flat, centre.ravel(), matrix)
+        mean, covariance = core.first_order(flat, centre.ravel(), matrix, dtype == np.float32)
     else:
         mean, covariance = core.monte_carlo(flat, centre.ravel(), root, size, seed)
     if not (np.isfinite(mean).all() and np.isfinite(covariance).all()):
         where = "near the values" if method == "linear" else "for some draws"
         raise ValueError(f"f is not finite {where}, so it has no covariance. Check its domain.")
-    template = call(centre)
     shape = np.shape(template)
     mean, covariance = mean.reshape(shape), covariance.reshape(shape * 2)
     if not isinstance(template, xr.DataArray):
