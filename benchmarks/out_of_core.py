@@ -24,7 +24,7 @@ QUICK = (365, 160, 160), 0.1, 1.0, "100 MB"
 FULL = (3653, 768, 768), 0.0, 3.0, ""
 """A shape, the size of the eddies, a cap in GB, and `xeof.memory` if it is set.
 
-Eddies make `fill` krige, which on the full field would take two cores an hour.
+Eddies make `fill` krige at length, which on the full field would take two cores an hour.
 """
 MODES, NOISE = 12, 0.2
 
