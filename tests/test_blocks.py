@@ -4,6 +4,7 @@ import gc
 import pickle
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 
 import dask
@@ -14,10 +15,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
+from threadpoolctl import threadpool_info, threadpool_limits
 
 from xeof.blocks import Blocks, Partial, PerCell, chunks, hold, rechunk, resources, thread_map
 from xeof.blocks.scratch import Mosaic
-from xeof.blocks.threads import AHEAD
+from xeof.blocks.threads import AHEAD, single_threaded_blas
 from xeof.blocks.tiles import Cut, Tiles
 
 SHAPE = (2, 11, 9, 14)
@@ -138,6 +140,20 @@ def test_a_map_waits_for_a_slow_reader():
     for number, _ in enumerate(thread_map(started.append, range(100), 2)):
         assert len(started) <= number + 1 + 2 * AHEAD
     assert sorted(started) == list(range(100))
+
+
+def test_blas_is_held_to_one_thread_from_any_thread():
+    def limits():
+        return {own["num_threads"] for own in threadpool_info() if own["user_api"] == "blas"}
+
+    def inside():
+        with single_threaded_blas():
+            return limits()
+
+    inside()
+    with threadpool_limits(2), ThreadPoolExecutor(1) as pool:
+        assert [inside(), pool.submit(inside).result(), inside()] == [{1}] * 3
+        assert limits() == {2}
 
 
 def tiles_of(periodic):

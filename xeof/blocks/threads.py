@@ -41,6 +41,13 @@ def _blas() -> ThreadpoolController:
     return ThreadpoolController().select(user_api="blas")
 
 
+def _release_blas() -> None:
+    """From 3.8, threadpoolctl ignores every thread but the first that set OpenBLAS's limit."""
+    for library in _blas().lib_controllers:
+        if hasattr(library, "clear_controlling_thread"):
+            library.clear_controlling_thread(force=True)
+
+
 @contextmanager
 def single_threaded_blas() -> Iterator[int]:
     """Hold BLAS to one thread, and yield the number of threads that it had.
@@ -49,9 +56,11 @@ def single_threaded_blas() -> Iterator[int]:
     """
     with _limit.lock:
         # Set on every entry: under MKL and OpenMP the limit belongs to the calling thread.
+        _release_blas()
         limiter = _blas().limit(limits=1)
         if _limit.holders == 0:
-            _limit.undo.callback(limiter.restore_original_limits)
+            for step in (_release_blas, limiter.restore_original_limits, _release_blas):
+                _limit.undo.callback(step)
             _limit.undo.enter_context(reusing_memory())
             _limit.threads_before = limiter.get_original_num_threads().get("blas") or 1
         _limit.holders += 1
