@@ -209,3 +209,10 @@ def test_masks_and_weights_by_variable(gappy):
     new = result.apply(data.isel(time=[0, 1]), mask={"a": gappy["lat"] < 20})
     assert new["a_error"][:, 10:].count() == 0
     assert new["b_error"][:, 10:].notnull().all()
+
+
+def test_apply_holds_on_images_that_the_fit_has_seen():
+    truth = eddies(60, 14, 18)
+    gappy = truth.where(np.random.default_rng(1).random(truth.shape) > 0.5)
+    again = gappy.eof.fill().apply(gappy)
+    assert covered(again["filled"], again["error"], truth) > 0.9

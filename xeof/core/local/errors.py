@@ -74,11 +74,13 @@ def fit_variance(
     squares += SMALLEST_VARIANCE
     cloud = np.repeat(is_cloud, list(map(len, tables))) | (not any(is_cloud))
     # Rehearsed gaps lie on top of real ones, so smaller gaps than theirs were never tried.
-    least = np.quantile(features[cloud, :VOIDS], UNTRIED, axis=0)
-    features[:, :VOIDS] = np.maximum(features[:, :VOIDS], least)
+    # Nor were the small residuals of an image on its own that the modes have already seen.
+    floored = features.shape[1] if cases[0].tile.positions[0] is None else VOIDS
+    least = np.quantile(features[cloud, :floored], UNTRIED, axis=0)
+    features[:, :floored] = np.maximum(features[:, :floored], least)
     clouds = _scaled_regression(features[cloud], squares[cloud], group[cloud], margin)
     empty = clouds if cloud.all() else _scaled_regression(features, squares, group, margin)
-    return [typical, least.tolist() + [None] * (features.shape[1] - VOIDS), clouds, empty]
+    return [typical, least.tolist() + [None] * (features.shape[1] - floored), clouds, empty]
 
 
 def _scaled_regression(features: Array, squares: Array, group: Array, margin: float) -> list[float]:
