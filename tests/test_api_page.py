@@ -9,7 +9,6 @@ import pytest
 
 api = SimpleNamespace(**runpy.run_path(str(Path(__file__).parents[1] / "docs" / "make_api.py")))
 PUBLIC = {name: own for things in api.sections().values() for name, own in things.items()}
-WITHOUT_EXAMPLE = {"xeof.open_result"}
 
 
 def test_the_page_is_current():
@@ -21,5 +20,5 @@ def test_functions_have_an_example_and_members_a_docstring(name):
     own = PUBLIC[name]
     if inspect.isclass(own):
         assert [key for key, member in api.members(own).items() if not member.__doc__] == []
-    elif name not in WITHOUT_EXAMPLE:
+    else:
         assert ">>>" in own.__doc__

@@ -15,22 +15,22 @@ Members = tuple[xr.Dataset, xr.Dataset | None, xr.Dataset]
 
 def applied(model: Result, source: Input) -> Members:
     """The filled variables, their errors if the model knows them, and the flags."""
-    data = source.for_model(model)
-    fill = _by_filler if isinstance(model, FilledResult) else _by_projection
-    filled, error, flags = fill(model, data)
+    if isinstance(model, FilledResult):
+        # A single variable may have another name than the model's.
+        own = source.mask if len(source.names) > 1 else (source.mask or {}).get(source.names[0])
+        return _by_filler(model, source.for_model(model, masked=False), own)
+    filled, flags = _by_projection(model, source.for_model(model))
     for name, mask in (source.mask or {}).items():
         given = source.record[name]
         inside = boolean(mask, given, "mask")
         filled[name] = filled[name].variable.where(inside, given.variable)
         filled[name].attrs = given.attrs
         flags[name] = flags[name].variable & inside
-        if error is not None:
-            error[name] = error[name].copy(data=error[name].variable.where(inside).data)
-    return filled, error, flags
+    return filled, None, flags
 
 
-def _by_filler(model: Any, data: xr.DataArray | xr.Dataset) -> Members:
-    output = model.apply(data)
+def _by_filler(model: Any, data: xr.DataArray | xr.Dataset, mask: Any) -> Members:
+    output = model.apply(data, mask)
     if isinstance(data, xr.DataArray):
         filled, error, flags = (
             output[member].to_dataset(name=data.name)
@@ -44,11 +44,11 @@ def _by_filler(model: Any, data: xr.DataArray | xr.Dataset) -> Members:
     return filled, error, flags
 
 
-def _by_projection(model: Result, data: xr.DataArray | xr.Dataset) -> Members:
+def _by_projection(model: Result, data: xr.DataArray | xr.Dataset) -> tuple[xr.Dataset, xr.Dataset]:
     matched, rebuilt = match(model, data), model.reconstruct(pcs=model.project(data))
     filled, flags = xr.Dataset(), xr.Dataset()
     for index, (part, given) in enumerate(zip(model.layout.parts, matched.given, strict=True)):
         guess = matched.restore(index, (rebuilt[part.name] if part.suffix else rebuilt).variable)
         filled[given.name] = given.fillna(guess.astype(given.dtype)).assign_attrs(given.attrs)
         flags[given.name] = given.isnull() & guess.notnull()
-    return filled, None, flags
+    return filled, flags

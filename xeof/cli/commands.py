@@ -15,9 +15,10 @@ from xeof.cli.messages import Program
 from xeof.cli.metadata import filled_dataset
 from xeof.cli.reading import holdout_keywords, keywords, read_truth
 from xeof.labelled.analysis import Removal
+from xeof.labelled.estimate import Request
 from xeof.labelled.field import load_field
 from xeof.labelled.filled import FilledResult
-from xeof.labelled.filling import Request, fill_gaps
+from xeof.labelled.filling import fill_gaps
 from xeof.labelled.progress import progress_bar
 from xeof.labelled.result import Result
 from xeof.methods.pca import pca_of

@@ -34,10 +34,10 @@ class Input:
     def data(self) -> Any:
         return self.record[self.names if len(self.names) > 1 else self.names[0]]
 
-    def for_model(self, model: Result) -> Any:
-        """The data with gaps outside the mask, as a Dataset if the model was fitted to one."""
+    def for_model(self, model: Result, masked: bool = True) -> Any:
+        """The data, if `masked` with gaps outside the mask, as a Dataset if the model is of one."""
         data = self.record[self.names]
-        for name, mask in (self.mask or {}).items():
+        for name, mask in (self.mask or {}).items() if masked else ():
             inside = data[name].variable.where(boolean(mask, data[name], "mask"))
             data[name] = data[name].copy(data=inside.data)
         return data if model.layout.is_dataset or len(self.names) > 1 else data[self.names[0]]

@@ -12,10 +12,9 @@ from xeof.labelled import cf, grid
 from xeof.labelled.layout import Layout, Part
 from xeof.labelled.samples import Samples
 from xeof.labelled.values import (
+    check_extremes,
     decoded,
-    default_fill,
     label,
-    refuse_undeclared_fill,
     warn_outside_valid_range,
 )
 from xeof.labelled.weights import cell_areas, normalized
@@ -188,6 +187,13 @@ def boolean(flags: Any, like: xr.DataArray, keyword: str) -> xr.Variable:
     return aligned == 1
 
 
+def load_blocks(variable: xr.Variable, samples: Samples, log: bool) -> tuple[Blocks, Partial]:
+    """The cells that hold data, with the counts by row, and by cell, and the extremes."""
+    order = None if (np.diff(samples.order) > 0).all() else samples.order
+    array = variable.transpose(*samples.dims, ...).data
+    return Blocks.load(_Load(order, log), [array], len(samples.dims))
+
+
 def _named(option: Any, data: xr.DataArray | xr.Dataset) -> Any:
     """A string may name a coordinate, or a variable of the Dataset."""
     known = data.variables if isinstance(data, xr.Dataset) else data.coords
@@ -218,30 +224,15 @@ def _read(
     if not variable.size:
         raise nothing
     masked = variable if mask is None else variable.copy(data=variable.variable.where(mask).data)
-    array = masked.variable.transpose(*samples.dims, ...).data
-    order = None if (np.diff(samples.order) > 0).all() else samples.order
-    blocks, ((per_sample,), (count, lows, highs)) = Blocks.load(
-        _Load(order, log), [array], len(samples.dims)
-    )
+    blocks, ((per_sample,), (count, lows, highs)) = load_blocks(masked.variable, samples, log)
     if not count.any():
         raise nothing
     extremes = float(np.fmin.reduce(lows)), float(np.fmax.reduce(highs))
-    if np.isinf(extremes).any():
-        raise ValueError(
-            f"{label(variable)} holds infinite values. Make them gaps, as in "
-            "da.where(np.isfinite(da)).eof.dineof()."
-        )
-    fill = default_fill(masked, extremes)
+    fill = check_extremes(masked, extremes, log)
     if fill is not None:
         cleaned = variable.variable.where(variable.variable != fill)
         return _read(variable.copy(data=cleaned.data), mask, samples, log)
-    refuse_undeclared_fill(masked, extremes)
     warn_outside_valid_range(masked, extremes)
-    if log and extremes[0] <= 0:
-        raise ValueError(
-            f"{label(variable)} holds values of zero or less (down to {extremes[0]:g}), which have "
-            "no log. Make them gaps, as in da.where(da > 0).eof.dineof(transform='log')."
-        )
     return variable, blocks, per_sample, count
 
 

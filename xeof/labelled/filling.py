@@ -10,15 +10,13 @@ from xeof.core.linalg import fill_nan
 from xeof.core.local.calibration import Calibration
 from xeof.core.pca import pca
 from xeof.labelled.analysis import Removal, label_modes, remove_baseline
-from xeof.labelled.estimate import Estimate, Request, Validation, best_estimate, estimate_gaps
-from xeof.labelled.field import Field, _Load, for_variable
+from xeof.labelled.estimate import Estimate, Request, best_estimate
+from xeof.labelled.field import Field, for_variable, load_blocks
 from xeof.labelled.filled import FilledResult, model_variables
 from xeof.labelled.lattice import Lattice
 from xeof.labelled.model import Filler, keep_unfilled, masked
 from xeof.labelled.rehearsal import gather_study, users_cases
 from xeof.labelled.validation import report
-
-__all__ = ["Request", "Validation", "estimate_gaps", "fill_gaps"]
 
 
 def fill_gaps(field: Field, removal: Removal, request: Request) -> FilledResult:
@@ -76,7 +74,12 @@ def fill_gaps(field: Field, removal: Removal, request: Request) -> FilledResult:
         variables |= {name + part.suffix: variable for name, variable in own.items()}
         request.tick()
 
-    values = _load(field, complete) if request.local else _filled_view(field, estimate, limits)
+    if request.local:
+        logs = (part.log for part in layout.parts)
+        loaded = (load_blocks(own, samples, log) for own, log in zip(complete, logs, strict=True))
+        values = Blocks.join([blocks for blocks, _ in loaded])
+    else:
+        values = _filled_view(field, estimate, limits)
     anomalies = remove_baseline(field, removal, values)
     n = estimate.fit.n_strong if request.n is None else request.n
     modes = pca(anomalies.blocks, field.area, n, samples.size - 1)
@@ -113,19 +116,6 @@ def _cells_by_sample(field: Field, number: int) -> Array:
         .set_dims(dict(zip(samples.dims, samples.shape, strict=True)))
     )
     return np.maximum(samples.sort(xr.DataArray(count)), 1)
-
-
-def _load(field: Field, variables: list[xr.Variable]) -> Blocks:
-    samples = field.layout.samples
-    order = None if (np.diff(samples.order) > 0).all() else samples.order
-    return Blocks.join(
-        [
-            Blocks.load(
-                _Load(order, part.log), [own.transpose(*samples.dims, ...).data], len(samples.dims)
-            )[0]
-            for part, own in zip(field.layout.parts, variables, strict=True)
-        ]
-    )
 
 
 def _filled_view(field: Field, estimate: Estimate, limits: list[Any]) -> Blocks:

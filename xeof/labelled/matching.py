@@ -15,7 +15,11 @@ from xeof.labelled import cf
 from xeof.labelled.grid import LABEL_PRECISION, label_order
 from xeof.labelled.layout import Layout, Part
 from xeof.labelled.samples import Samples
-from xeof.labelled.values import decoded, default_fill, label, refuse_undeclared_fill
+from xeof.labelled.values import (
+    check_extremes,
+    decoded,
+    label,
+)
 
 if TYPE_CHECKING:
     from xeof.labelled.result import Result
@@ -261,21 +265,10 @@ def _read(
     extremes = float(lows.min()), float(highs.max())
     if extremes[0] > extremes[1]:
         return variable.variable, blocks, None
-    if np.isinf(extremes).any():
-        raise ValueError(
-            f"{label(variable)} holds infinite values. Make them gaps, as with "
-            "other.where(np.isfinite(other))."
-        )
-    fill = default_fill(variable, extremes)
+    fill = check_extremes(variable, extremes, part.log)
     if fill is not None:
         cleaned = variable.copy(data=variable.variable.where(variable.variable != fill).data)
         return (*_read(cleaned, part, samples)[:2], fill)
-    refuse_undeclared_fill(variable, extremes)
-    if part.log and extremes[0] <= 0:
-        raise ValueError(
-            f"{label(variable)} holds values of zero or less (down to {extremes[0]:g}), and the "
-            "fit is to logs. Make them gaps, as with other.where(other > 0)."
-        )
     return variable.variable, blocks, None
 
 

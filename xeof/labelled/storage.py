@@ -84,6 +84,12 @@ def open_result(path: str | os.PathLike[str], chunks: Any = None) -> Any:
     """Open a result that `to_netcdf` saved.
 
     The file is read and closed. With `chunks`, as in `xarray.open_dataset`, arrays stay on disk.
+
+    >>> import tempfile, xeof
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     xeof.datasets.beckers_rixen()["truth"].eof.pca(3).to_netcdf(f"{folder}/fit.nc")
+    ...     xeof.open_result(f"{folder}/fit.nc").n
+    3
     """
     zarr = is_zarr(Path(path).expanduser())
     engine: dict[str, Any] = (

@@ -53,6 +53,27 @@ def netcdf_default(dtype: Any) -> float | None:
     return DEFAULT_FILLS.get(np.dtype(dtype).str[1:])
 
 
+def check_extremes(
+    variable: xr.DataArray, extremes: tuple[float, float], log: bool
+) -> float | None:
+    """Raise if an extreme cannot be data. Returns any that is a default fill value."""
+    if np.isinf(extremes).any():
+        raise ValueError(
+            f"{label(variable)} holds infinite values. Make them gaps, as with "
+            "da.where(np.isfinite(da))."
+        )
+    fill = default_fill(variable, extremes)
+    if fill is not None:
+        return fill
+    refuse_undeclared_fill(variable, extremes)
+    if log and extremes[0] <= 0:
+        raise ValueError(
+            f"{label(variable)} holds values of zero or less (down to {extremes[0]:g}), which have "
+            "no log. Make them gaps, as with da.where(da > 0)."
+        )
+    return None
+
+
 def default_fill(variable: xr.DataArray, extremes: tuple[float, float]) -> float | None:
     """Whichever extreme the file implies is no data, though xarray leaves it in.
 

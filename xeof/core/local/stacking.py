@@ -73,7 +73,10 @@ def tune(cases: Sequence[Case]) -> tuple[list[Stage], list[Array]]:
         parts = thread_map(lambda job: correct(job[1].tile, job[:1])[job[1].held], jobs)
         return np.concatenate(list(parts)).reshape(len(stages), -1).T
 
-    fitted = zip(BACKGROUNDS, thread_map(covariance, BACKGROUNDS), strict=True)
+    # Unrelated cells have no common level: that of a tile would be arbitrary.
+    in_space = any(places is not None for case in cases for places in case.tile.positions[1:])
+    backgrounds = [name for name in BACKGROUNDS if in_space or name != "level"]
+    fitted = zip(backgrounds, thread_map(covariance, backgrounds), strict=True)
     stages = [Stage(name, own.weights, own.stretch, ITERATIONS) for name, own in fitted]
     columns = predict(stages)
     stages, columns = _useful(stages, columns, truth)
