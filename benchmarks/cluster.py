@@ -96,7 +96,7 @@ def disturbed(path):
 
             with patch.object(cluster, "run", run):
                 found = dineof(opened(path)).filled
-            yield f"a worker {name}", float(abs(found - wanted).max() / wanted.std())
+            yield f"a worker {name}", float(abs(found.compute() - wanted).max() / wanted.std())
 
 
 def footprint(paths):
@@ -106,12 +106,13 @@ def footprint(paths):
         def scheduler():
             return round(client.run_on_scheduler(lambda: psutil.Process().memory_info().rss) / 1e6)
 
-        for name, path in paths.items():
-            peak = peak_bytes(lambda path=path: dineof(opened(path)))
-            yield f"`dineof(20)` on {name}", scheduler(), round(peak / 1e6)
+        for side in (200, 400):
+            field = opened(paths["1 GB"])[:, :side, :side]
+            peak = peak_bytes(lambda field=field: dineof(field))
+            yield f"`dineof(20)` on 365 x {side} x {side}", scheduler(), round(peak / 1e6)
         blocks = load_field(opened(paths["70 MB"])[:4]).values
-        for label in ("200 passes", "200 more"):
-            peak = peak_bytes(lambda: [mean_of(blocks) for _ in range(200)])
+        for label in ("50 passes", "50 more"):
+            peak = peak_bytes(lambda: [mean_of(blocks) for _ in range(50)])
             yield label, scheduler(), round(peak / 1e6)
 
 
@@ -140,6 +141,7 @@ def unit_costs(paths):
     yield "`pca(10)` in memory", timed(lambda: complete.eof.pca(10))[0], "s"
     with workers(2):
         lazy = complete.chunk(time=73).persist()
+        wait(lazy)
         yield "`pca(10)` on two workers", timed(lambda: lazy.eof.pca(10))[0], "s"
         for count in (4, 256):
             with patch.object(cluster, "FEWEST_BLOCKS", count):

@@ -15,7 +15,7 @@ BLOCK_VALUES = (2**22, 2**25)
 BLOCKS_PER_THREAD = 4
 FEWEST_BLOCKS = 4
 FAN_IN = 8
-GRAPH_BYTES = 2**26
+GRAPH_BYTES = 2**23
 """The most per-cell operands that travel in a graph, which the scheduler has to hold."""
 
 
