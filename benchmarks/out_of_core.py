@@ -89,7 +89,7 @@ class Ocean:
 
 
 def capped(arguments, folder, cap, memory):
-    """Run Python in `folder`. Returns wall and CPU seconds, and the most memory and scratch in GB."""
+    """Run Python in `folder`. Returns wall and CPU seconds, and peak memory and scratch in GB."""
     scratch, root = folder / "scratch", Path(__file__).parents[1]
     scratch.mkdir(exist_ok=True)
     settings = {"DASK_TEMPORARY_DIRECTORY": str(scratch), "DASK_XEOF__MEMORY": memory}
