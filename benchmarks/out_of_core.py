@@ -67,11 +67,6 @@ class Ocean:
         noise = NOISE * np.random.default_rng(day).standard_normal(self.shape[1:], "f4")
         return np.where(self.window(self.depth, day) > 0, np.nan, self.truth(day) + noise)
 
-    def variances(self):
-        """The exact eigenvalues of the twelve modes."""
-        left, right = (np.linalg.qr(a.astype("f8"), "r") for a in (self.series, self.maps.T))
-        return np.linalg.svd(left @ right.T, compute_uv=False) ** 2 / (self.shape[0] - 1)
-
     def write(self, path):
         times, ny, nx = self.shape
         coords = {
@@ -132,13 +127,21 @@ def checked(ocean, path):
     return text
 
 
+def eigen_residual(source, result):
+    """How far the modes are from eigenpairs of the covariance C, by plain dask."""
+    modes, field = xr.load_dataset(result), xr.open_zarr(source)["sst"].data
+    anomalies = field.reshape(len(field), -1) - modes["mean"].values.ravel().astype("f8")
+    vectors, variance = modes["vectors"].values.reshape(10, -1).T, modes["variance"].values
+    images = (anomalies.T @ (anomalies @ vectors).compute()).compute() / (len(field) - 1)
+    return (np.linalg.norm(images - vectors * variance, axis=0) / variance).max()
+
+
 def rows(ocean, folder, *limits):
     cost = capped(["-m", "xeof", "fill", "sst.nc", "fill.zarr", "--quiet"], folder, *limits)
     yield "`xeof fill`, NetCDF to Zarr", *cost, checked(ocean, folder / "fill.zarr")
     cost = capped(["-c", PCA], folder, *limits)
-    with xr.open_dataset(folder / "pca.nc") as found:
-        error = abs(found["variance"].values / ocean.variances()[:10] - 1).max()
-    yield "`pca(10)` of that, Zarr to NetCDF", *cost, f"variances within {error:.2%} of the modes'"
+    error = eigen_residual(folder / "fill.zarr", folder / "pca.nc")
+    yield "`pca(10)` of that, Zarr to NetCDF", *cost, f"Cv - λv is at most {error:.0e} λ"
     shutil.rmtree(folder / "fill.zarr")
     cost = capped(["-c", DINEOF], folder, *limits)
     yield "`dineof()`, NetCDF to NetCDF", *cost, checked(ocean, folder / "dineof.nc")
