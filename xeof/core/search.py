@@ -117,6 +117,8 @@ class Search:
             if better is None:
                 break
             best = better
+        if best.trial.shrinkage > EARLY * first:
+            best = self._tighten(best)
         return self._choose_smoothing(best) if ordered else best
 
     def _each(self, work: Callable[[Fold, Any], Any], items: Sequence[Any]) -> list[Any]:
@@ -163,6 +165,15 @@ class Search:
             if candidate.beats(best):
                 return candidate
         return None
+
+    def _tighten(self, best: Candidate) -> Candidate:
+        """Where noise is most of the field, even the first shrinkage may be too weak."""
+        for _ in range(PATIENCE):
+            candidate = self._sweep(best.models, 2 * best.trial.shrinkage)
+            if not candidate.beats(best):
+                break
+            best = candidate
+        return best
 
     def _choose_smoothing(self, best: Candidate) -> Candidate:
         """The filter acts on the basis alone, so the last pass serves for every choice."""

@@ -59,7 +59,7 @@ def check_extremes(
     """Raise if an extreme cannot be data. Returns any that is a default fill value."""
     if np.isinf(extremes).any():
         raise ValueError(
-            f"{label(variable)} holds infinite values. Make them gaps, as with "
+            f"{label(variable)} holds infinite values. Make them gaps, as in "
             "da.where(np.isfinite(da))."
         )
     fill = default_fill(variable, extremes)
@@ -69,7 +69,7 @@ def check_extremes(
     if log and extremes[0] <= 0:
         raise ValueError(
             f"{label(variable)} holds values of zero or less (down to {extremes[0]:g}), which have "
-            "no log. Make them gaps, as with da.where(da > 0)."
+            "no log. Make them gaps, as in da.where(da > 0)."
         )
     return None
 
