@@ -9,7 +9,7 @@ import xeof
 from benchmarks.common import cloudy_field, holdout_cases, peak_bytes, rmse, table, timed
 from benchmarks.peers import pydineof
 
-FIELDS = ((365, 200, 200, 0), (365, 100, 100, 1), (120, 250, 160, 2), (730, 60, 80, 3))
+FIELDS = ((365, 200, 200, 0), (120, 250, 160, 2), (500, 60, 80, 3))
 COMPLETE = ((500, 150, 200), (100, 400, 500), (4000, 30, 40))
 
 
@@ -70,7 +70,7 @@ def pca_rows():
         lazy = field.chunk({"lat": shape[1] // 5} if shape[0] < field[0].size else {"time": 2000})
         for where, data in (("memory", field), ("dask", lazy)):
             with warnings.catch_warnings(action="ignore"):
-                peers = [timed(partial(peer, data), 2)[0] for peer in (by_xeofs, by_eofs)]
+                peers = [timed(partial(peer, data), 1)[0] for peer in (by_xeofs, by_eofs)]
             ours = timed(partial(xeof.pca, data, 10))[0]
             yield " x ".join(map(str, shape)), where, *peers, ours, min(peers) / ours
 

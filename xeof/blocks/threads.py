@@ -52,7 +52,8 @@ def _release_blas() -> None:
 def single_threaded_blas() -> Iterator[int]:
     """Hold BLAS to one thread, and yield the number of threads that it had.
 
-    Every kernel runs inside this, so the allocator is set for kernels here too.
+    Whole fits run inside this: idle BLAS threads would spin, and slow the pool. Every kernel does,
+    so the allocator is set for kernels here too.
     """
     with _limit.lock:
         # Set on every entry: under MKL and OpenMP the limit belongs to the calling thread.

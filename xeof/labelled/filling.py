@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from xeof.blocks import Array, Blocks, PerCell, hold
+from xeof.blocks import Array, Blocks, PerCell, hold, single_threaded_blas
 from xeof.core.linalg import fill_nan
 from xeof.core.local.calibration import Calibration
 from xeof.core.pca import pca
@@ -19,6 +19,7 @@ from xeof.labelled.rehearsal import gather_study, users_cases
 from xeof.labelled.validation import report
 
 
+@single_threaded_blas()
 def fill_gaps(field: Field, removal: Removal, request: Request) -> FilledResult:
     """Fit the model, fill the gaps with it, and take the EOFs of the filled field."""
     layout, samples = field.layout, field.layout.samples

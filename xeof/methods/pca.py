@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from xeof.blocks import Array
+from xeof.blocks import Array, single_threaded_blas
 from xeof.core import pca as core
 from xeof.labelled.analysis import Removal, check_request, label_modes, most_modes, remove_baseline
 from xeof.labelled.field import Dims, Field, load_field
@@ -48,6 +48,7 @@ def pca(
     return pca_of(field, n, Removal(center, standardize, anomaly, base_period, detrend))
 
 
+@single_threaded_blas()
 def pca_of(field: Field, n: int | None, removal: Removal) -> Result:
     """`pca` of a field that is already loaded."""
     present = field.per_sample > 0

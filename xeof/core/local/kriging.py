@@ -14,6 +14,7 @@ from itertools import pairwise
 import numpy as np
 
 from xeof.blocks import Array
+from xeof.blocks.kernels import even_ranges
 from xeof.core.local.tile import Positions, along, shifted
 
 MEMORIES = np.array([1e-3, 1, 3, 10, 30, 300])
@@ -30,6 +31,7 @@ FEWEST_VALUES = 100
 HIGH, LOW = 0.01, 2.0
 """The first and last noise, against the largest and the smallest typical variances."""
 LEVEL_GAIN = 0.02
+CACHED_VALUES = 2**16
 MOMENTUM = 0.5
 """At 0.6 the iteration can diverge."""
 
@@ -80,21 +82,28 @@ def krige(
     estimate = _wiener(target, vectors, spectrum, noises[0])
     previous = estimate.copy()
     for noise, following in pairwise(noises):
-        # Where y is seen, z becomes y + q (y + z - 2 x), and in a gap x + m (q (x - z) + dx).
-        ratio = following / noise
-        excess = np.subtract(estimate, target, out=target)
-        excess *= ratio
-        ahead = np.subtract(estimate, previous, out=previous)
-        ahead += excess
-        ahead *= inertia
-        target = values - estimate
-        target *= 1 + ratio
-        target -= excess
-        target *= seen
-        target += ahead
-        target += estimate
+        # A few images at a time stay in cache through all the steps.
+        for rows in even_ranges(len(values), min(len(values), 1 + values.size // CACHED_VALUES)):
+            arrays = (target, previous, estimate, values, seen, inertia)
+            _advance(following / noise, *(array[rows] for array in arrays))
         previous, estimate = estimate, _wiener(target, vectors, spectrum, following)
     return estimate
+
+
+def _advance(ratio: float, *arrays: Array) -> None:
+    """In place: z becomes y + q (y + z - 2 x) where y is seen, and else x + m (q (x - z) + dx)."""
+    target, previous, estimate, values, seen, inertia = arrays
+    excess = estimate - target
+    excess *= ratio
+    ahead = np.subtract(estimate, previous, out=previous)
+    ahead += excess
+    ahead *= inertia
+    np.subtract(values, estimate, out=target)
+    target *= 1 + ratio
+    target -= excess
+    target *= seen
+    target += ahead
+    target += estimate
 
 
 def _wiener(values: Array, vectors: dict[int, Array], spectrum: Array, noise: float) -> Array:

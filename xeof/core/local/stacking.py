@@ -15,7 +15,7 @@ from xeof.core.local.study import Case
 from xeof.core.local.tile import Tile, expand
 
 BACKGROUNDS = ("modes", "baseline", "level")
-ITERATIONS, MORE, FEWER = 16, (48,), (6, 3)
+ITERATIONS, MORE, FEWER = 16, (30, 56), (6, 3)
 WORTH = 0.004
 """The share by which more work must lower the error."""
 RIDGE = 0.03
@@ -80,15 +80,14 @@ def tune(cases: Sequence[Case]) -> tuple[list[Stage], list[Array]]:
     stages = [Stage(name, own.weights, own.stretch, ITERATIONS) for name, own in fitted]
     columns = predict(stages)
     stages, columns = _useful(stages, columns, truth)
-    for number in range(len(stages)):
-        for counts, margin in ((MORE, -WORTH / 2), (FEWER, WORTH)):
-            allowed = (1 + margin) * _weigh(columns, truth)[1]
-            for iterations in counts if stages[number].iterations == ITERATIONS else ():
-                other, trial = replace(stages[number], iterations=iterations), columns.copy()
-                trial[:, number] = predict([other])[:, 0]
-                if _weigh(trial, truth)[1] >= allowed:
-                    break
-                stages[number], columns = other, trial
+    for counts, margin in ((MORE, -WORTH), (FEWER, WORTH)):
+        # The stages change together, since one that converges alone hides the gain of another.
+        for iterations in counts if stages and stages[0].iterations == ITERATIONS else ():
+            others = [replace(stage, iterations=iterations) for stage in stages]
+            trial = predict(others)
+            if _weigh(trial, truth)[1] >= (1 + margin) * _weigh(columns, truth)[1]:
+                break
+            stages, columns = others, trial
     stages, columns = _useful(stages, columns, truth)
     weights = _weigh(columns, truth)[0]
     errors = np.split(
