@@ -69,7 +69,8 @@ def test_the_p_value_is_that_of_all_relabellings():
     def largest_f(first, second):
         return stats.f_oneway(smooth[first], smooth[second]).statistic.max()
 
-    exact = stats.permutation_test(np.arange(8).reshape(2, 4), largest_f, alternative="greater")
+    halves = np.arange(4), np.arange(4, 8)
+    exact = stats.permutation_test(halves, largest_f, alternative="greater")
     assert 0.02 < exact.pvalue < 0.9
     assert result.p_value == pytest.approx(exact.pvalue, abs=0.015)
 
