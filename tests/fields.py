@@ -30,6 +30,14 @@ def ocean(times=48, ny=12, nx=16, modes=4, noise=0.05, seed=0, land=True):
     return xr.DataArray(values, coords, ("time", "lat", "lon"), "sst", attrs)
 
 
+def eddies(times=24, ny=20, nx=28, seed=0, steps=1.0, cells=2.0):
+    """Modes plus small eddies, which no few EOFs can carry."""
+    field = ocean(times, ny, nx, seed=seed)
+    noise = np.random.default_rng(seed).standard_normal(field.shape)
+    small = gaussian_filter(noise, (steps, cells, cells), mode="wrap")
+    return field.copy(data=field.values + 0.5 * small / small.std())
+
+
 def cloudy(field, cover=0.4, seed=0):
     return field.where(~xeof.datasets.clouds(field, cover, seed=seed))
 

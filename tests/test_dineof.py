@@ -8,8 +8,7 @@ import xarray as xr
 from numpy.testing import assert_allclose, assert_array_equal
 
 import xeof
-from tests.fields import DATA, cloudy, ocean, rmse
-from tests.test_fill import eddies
+from tests.fields import DATA, cloudy, eddies, ocean, rmse
 
 BOTH = pytest.mark.parametrize("classic", [False, True], ids=["default", "classic"])
 FORTRAN = {

@@ -10,21 +10,13 @@ from hypothesis import strategies as st
 from scipy.ndimage import gaussian_filter
 
 import xeof
-from tests.fields import cloudy, ocean, rmse
+from tests.fields import cloudy, eddies, rmse
 from xeof.blocks.tiles import Cut, Tiles
 from xeof.core.local import geometry
 from xeof.core.local.kriging import Covariance, _basis, fit_covariance, krige
 from xeof.core.local.stacking import Stage, correct
 from xeof.core.local.tile import Tile
 from xeof.labelled.lattice import Lattice
-
-
-def eddies(times=24, ny=20, nx=28, seed=0, steps=1.0, cells=2.0):
-    """Modes plus small eddies, which no few EOFs can carry."""
-    field = ocean(times, ny, nx, seed=seed)
-    noise = np.random.default_rng(seed).standard_normal(field.shape)
-    small = gaussian_filter(noise, (steps, cells, cells), mode="wrap")
-    return field.copy(data=field.values + 0.5 * small / small.std())
 
 
 def geometry_of(field, **keywords):

@@ -5,8 +5,7 @@ import pytest
 import xarray as xr
 
 import xeof
-from tests.fields import cloudy, ocean, rmse
-from tests.test_fill import eddies
+from tests.fields import cloudy, eddies, ocean, rmse
 from xeof.core.local import geometry
 
 

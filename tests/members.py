@@ -1,0 +1,70 @@
+"""Every public member of every kind of result, read through the public API alone."""
+
+import xarray as xr
+
+import xeof
+
+QUICK = {"permutations": 19, "resamples": 10, "cells": 30}
+NEED_THE_FIELD = {"filled", "was_filled", "error", "interval", "sample", "propagate", "outliers"}
+
+
+def calls(result, data, new):
+    """A call for each member. `data` are what was fitted, and `new` has the same grid."""
+    own = {name: lambda name=name: getattr(result, name) for name in properties(result)}
+    if isinstance(result, xeof.Result):
+        own |= {
+            "reconstruct": lambda: result.reconstruct(2),
+            "project": lambda: result.project(new),
+            "rotate": lambda: result.rotate("promax").patterns,
+            "orient": lambda: result.orient(-result.pcs).pcs,
+            "correlation": lambda: result.correlation(data),
+            "significance": lambda: result.significance(data, **QUICK).fraction_interval,
+            "apply": lambda: result.apply(new),
+        }
+    if isinstance(result, xeof.FilledResult):
+        own |= {
+            "interval": result.interval,
+            "sample": lambda: result.sample(1),
+            "propagate": result.propagate,
+            "outliers": result.outliers,
+            "without_field": lambda: result.without_field().pcs,
+        }
+    if isinstance(result, xeof.FPCAResult):
+        own |= {
+            "reconstruct": lambda: result.reconstruct(2),
+            "project": lambda: result.project(new),
+            "rotate": lambda: result.rotate().harmonics,
+        }
+    if isinstance(result, xeof.FANOVAResult):
+        own |= {"interval": result.interval, "critical_f": result.critical_f}
+    if isinstance(result, xeof.FPCAResult | xeof.FANOVAResult):
+        own["evaluate"] = lambda: result.evaluate([1.5, 4.25])
+    return own
+
+
+def properties(result):
+    kind = type(result)
+    names = (name for name in dir(kind) if not name.startswith("_"))
+    return [name for name in names if isinstance(getattr(kind, name), property)]
+
+
+def answers(result, data, new):
+    """What each member gives, or the error with which it refuses."""
+    found = {}
+    for name, call in calls(result, data, new).items():
+        try:
+            found[name] = call()
+        except (ValueError, AttributeError) as error:
+            found[name] = error
+    return found
+
+
+def arrays(value, name=""):
+    """An answer as named DataArrays, however it is nested. Anything else gives none."""
+    if isinstance(value, xr.Dataset | dict | tuple):
+        for key, item in enumerate(value) if isinstance(value, tuple) else value.items():
+            yield from arrays(item, f"{name}/{key}")
+    elif isinstance(value, xr.DataArray):
+        yield name, value
+    elif isinstance(value, int | float):
+        yield name, xr.DataArray(value)
