@@ -17,9 +17,9 @@ from distributed import Client, LocalCluster, SubprocessCluster, wait
 import xeof
 from benchmarks.common import cloudy_field, peak_bytes, table, timed
 from benchmarks.out_of_core import Ocean
-from xeof.blocks import Blocks, cluster
-from xeof.core.baseline import Terms, fit_baseline
-from xeof.labelled.field import load_field
+from xeof.engine import Blocks, cluster
+from xeof.fields.baseline import Terms, fit_baseline
+from xeof.fields.loading import load_field
 
 SMALL, LARGE = (365, 200, 240), (365, 830, 830)
 OPTIONS = {"threads_per_worker": 1, "dashboard_address": None, "silence_logs": logging.CRITICAL}

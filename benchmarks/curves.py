@@ -5,9 +5,9 @@ import xarray as xr
 from scipy.ndimage import gaussian_filter
 
 from benchmarks.common import rmse, table, timed
-from tests.curves import TEMPERATURE, cycles, labels, with_runs_removed
-from xeof.methods.fanova import fanova
-from xeof.methods.fpca import fpca
+from tests.support.curves import TEMPERATURE, cycles, labels, with_runs_removed
+from xeof.curves.fanova import fanova
+from xeof.curves.fpca import fpca
 
 CURVES = 100_000
 DRAWS = 20

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import xeof
-from xeof.methods.propagate import Propagated
+from xeof.propagation import Propagated
 
 PAGE = Path(__file__).with_name("api.md")
 INTRODUCTION = """\
@@ -27,7 +27,7 @@ def sections() -> dict[str, dict[str, Any]]:
     """The public functions and classes, by heading and then by full name."""
     top = {f"xeof.{name}": getattr(xeof, name) for name in xeof.__all__}
     functions = {name: own for name, own in top.items() if inspect.isfunction(own)}
-    methods = {n: f for n, f in functions.items() if f.__module__.startswith("xeof.methods")}
+    methods = {n: f for n, f in functions.items() if not f.__module__.startswith("xeof.files")}
     classes = [(name, own) for name, own in top.items() if inspect.isclass(own)]
     # A base class comes before those that add to it.
     classes.sort(

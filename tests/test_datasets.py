@@ -7,7 +7,7 @@ import pytest
 import xarray as xr
 from numpy.testing import assert_allclose, assert_array_equal
 
-from tests.fields import DATA, ocean, rmse
+from tests.support.fields import DATA, ocean, rmse
 from xeof.datasets import beckers_rixen, clouds
 
 BUNDLED = Path(__file__).parents[1] / "data"

@@ -2,7 +2,7 @@
 
 from xml.etree import ElementTree
 
-from tests.fields import cloudy, ocean
+from tests.support.fields import cloudy, ocean
 
 
 def test_the_repr_says_what_was_fitted_and_how_well():

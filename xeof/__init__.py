@@ -3,23 +3,23 @@
 from importlib.metadata import version
 
 from xeof import accessor, datasets, plots
-from xeof.core.convergence import ConvergenceWarning
+from xeof.comparing import compare
+from xeof.curves.fanova import fanova
+from xeof.curves.fanova_result import FANOVAResult
+from xeof.curves.fpca import fpca
+from xeof.curves.fpca_result import FPCAResult
 from xeof.files import open_files, read_clouds, read_gher, read_mask
-from xeof.labelled.curves_fanova import FANOVAResult
-from xeof.labelled.curves_fpca import FPCAResult
-from xeof.labelled.filled import FilledResult
-from xeof.labelled.result import Result
-from xeof.labelled.significance import Significance
-from xeof.labelled.storage import open_result
-from xeof.methods.compare import compare
-from xeof.methods.dineof import dineof
-from xeof.methods.fanova import fanova
-from xeof.methods.fill import fill
-from xeof.methods.fpca import fpca
-from xeof.methods.lseof import lseof
-from xeof.methods.pca import pca
-from xeof.methods.propagate import propagate
-from xeof.methods.rseof import rseof
+from xeof.files.saved import open_result
+from xeof.filling.fill import fill
+from xeof.filling.methods import dineof
+from xeof.filling.result import FilledResult
+from xeof.messages import ConvergenceWarning
+from xeof.modes.pairwise.lseof import lseof
+from xeof.modes.pairwise.rseof import rseof
+from xeof.modes.pca import pca
+from xeof.modes.result import Result
+from xeof.propagation import propagate
+from xeof.significance.result import Significance
 
 __version__ = version("xeof")
 __all__ = [

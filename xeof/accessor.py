@@ -6,14 +6,14 @@ from typing import Any
 
 import xarray as xr
 
-from xeof.methods.compare import compare
-from xeof.methods.dineof import dineof
-from xeof.methods.fanova import fanova
-from xeof.methods.fill import fill
-from xeof.methods.fpca import fpca
-from xeof.methods.lseof import lseof
-from xeof.methods.pca import pca
-from xeof.methods.rseof import rseof
+from xeof.comparing import compare
+from xeof.curves.fanova import fanova
+from xeof.curves.fpca import fpca
+from xeof.filling.fill import fill
+from xeof.filling.methods import dineof
+from xeof.modes.pairwise.lseof import lseof
+from xeof.modes.pairwise.rseof import rseof
+from xeof.modes.pca import pca
 
 
 def _delegate(function: Callable[..., Any]) -> Callable[..., Any]:

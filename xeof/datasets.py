@@ -3,7 +3,7 @@
 import numpy as np
 import xarray as xr
 
-from xeof.labelled import cf
+from xeof.fields import cf
 
 
 def beckers_rixen(noise: float = 0.1, gaps: float = 0.5, seed: int = 0) -> xr.Dataset:

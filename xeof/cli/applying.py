@@ -5,10 +5,10 @@ from typing import Any
 import xarray as xr
 
 from xeof.cli.reading import Input
-from xeof.labelled.field import boolean
-from xeof.labelled.filled import FilledResult
-from xeof.labelled.matching import match
-from xeof.labelled.result import Result
+from xeof.fields.loading import boolean
+from xeof.fields.matching import match
+from xeof.filling.result import FilledResult
+from xeof.modes.result import Result
 
 Members = tuple[xr.Dataset, xr.Dataset | None, xr.Dataset]
 

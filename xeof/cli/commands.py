@@ -14,14 +14,14 @@ from xeof.cli.job import Job, refuse
 from xeof.cli.messages import Program
 from xeof.cli.metadata import filled_dataset
 from xeof.cli.reading import holdout_keywords, keywords, read_truth
-from xeof.labelled.analysis import Removal
-from xeof.labelled.estimate import Request
-from xeof.labelled.field import load_field
-from xeof.labelled.filled import FilledResult
-from xeof.labelled.filling import fill_gaps
-from xeof.labelled.progress import progress_bar
-from xeof.labelled.result import Result
-from xeof.methods.pca import pca_of
+from xeof.fields.anomalies import Removal
+from xeof.fields.loading import load_field
+from xeof.filling.fitting import fill_gaps
+from xeof.filling.lowrank.stage import Request
+from xeof.filling.result import FilledResult
+from xeof.modes.pca import pca_of
+from xeof.modes.result import Result
+from xeof.progress import progress_bar
 
 FITTING_OPTIONS = (
     *("n", "log", "log_var", "anomaly", "base_period", "detrend", "standardize", "no_weights"),

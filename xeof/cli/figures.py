@@ -5,7 +5,7 @@ from typing import Any
 
 import xarray as xr
 
-from xeof.labelled.samples import Samples
+from xeof.fields.samples import Samples
 from xeof.plots import draw_map, plain_text
 from xeof.plots.axes import one_axes, panels
 from xeof.plots.geometry import Geometry

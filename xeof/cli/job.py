@@ -12,8 +12,8 @@ from xeof.cli.messages import in_shell_terms
 from xeof.cli.metadata import described, for_cdo
 from xeof.cli.reading import Input, read_input, side_files
 from xeof.files.raw import find_files
-from xeof.labelled.result import Result
-from xeof.labelled.storage import open_result
+from xeof.files.saved import open_result
+from xeof.modes.result import Result
 
 CONNECT_SECONDS = 10
 

@@ -9,8 +9,8 @@ import numpy as np
 import xarray as xr
 
 from xeof.cli.reading import Input
-from xeof.labelled import cf
-from xeof.labelled.storage import writable
+from xeof.fields import cf
+from xeof.files.saved import writable
 
 CF_VERSION = 8
 """Outputs follow CF-1.8, unless the input names a later version."""

@@ -9,14 +9,14 @@ import click
 import numpy as np
 import xarray as xr
 
+from xeof.fields import cf
+from xeof.fields.loading import boolean
+from xeof.fields.values import decoded
 from xeof.files import open_files, read_clouds, read_mask
 from xeof.files.contents import axes
 from xeof.files.fortran import split_name
 from xeof.files.raw import find_files, opened
-from xeof.labelled import cf
-from xeof.labelled.field import boolean
-from xeof.labelled.result import Result
-from xeof.labelled.values import decoded
+from xeof.modes.result import Result
 
 Options = Mapping[str, Any]
 

@@ -15,7 +15,7 @@ import click
 import xarray as xr
 
 from xeof.files.raw import opened
-from xeof.labelled.storage import check_target, replacing
+from xeof.files.saved import check_target, replacing
 
 CHUNK_VALUES = 2**16
 

@@ -7,11 +7,11 @@ from pathlib import Path
 import pandas as pd
 import xarray as xr
 
-from xeof.blocks import Array
+from xeof.engine import Array
+from xeof.fields import cf
+from xeof.fields.loading import Dims
 from xeof.files.cutting import Box, cells_in
 from xeof.files.raw import Raw
-from xeof.labelled import cf
-from xeof.labelled.field import Dims
 
 START = "time_coverage_start"
 TIME_ATTRS = {"standard_name": "time", "units": "seconds since 1970-01-01", "calendar": "standard"}

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from xeof.blocks import Array
-from xeof.labelled import cf
-from xeof.labelled.samples import Samples
+from xeof.engine import Array
+from xeof.fields import cf
+from xeof.fields.samples import Samples
 
 Box = tuple[float, float, float, float]
 MARGIN = 4e-5

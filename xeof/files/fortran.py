@@ -8,10 +8,10 @@ from typing import Any, TypeVar
 import numpy as np
 import xarray as xr
 
+from xeof.fields import cf
+from xeof.fields.loading import Dims, boolean, for_variable, variables_of
 from xeof.files.joining import open_files
 from xeof.files.raw import PathLike, find_files, opened
-from xeof.labelled import cf
-from xeof.labelled.field import Dims, boolean, for_variable, variables_of
 
 Data = TypeVar("Data", xr.DataArray, xr.Dataset)
 HEADER_AT, HEADER_BYTES = 80, 24

@@ -13,16 +13,16 @@ import cftime
 import numpy as np
 import xarray as xr
 
-from xeof.blocks import Array
-from xeof.blocks.resources import fits
+from xeof.engine import Array
+from xeof.engine.resources import fits
+from xeof.fields import cf
+from xeof.fields.grid import LABEL_PRECISION
+from xeof.fields.loading import Dims
+from xeof.fields.values import PACKING, netcdf_default
 from xeof.files.contents import START, Contents
 from xeof.files.cutting import Box, within, without_seam
 from xeof.files.raw import PathLike, Raw, find_files, opened
-from xeof.labelled import cf
-from xeof.labelled.field import Dims
-from xeof.labelled.grid import LABEL_PRECISION
-from xeof.labelled.progress import progress_bar
-from xeof.labelled.values import PACKING, netcdf_default
+from xeof.progress import progress_bar
 
 CHUNK_BYTES = 2**25
 FIXED_STEPS = r"(day|hour|minute|second|millisecond|microsecond)s? since \d+-\d+-\d+"

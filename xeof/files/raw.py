@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import xarray as xr
 
-from xeof.labelled.storage import is_zarr
+from xeof.files.saved import is_zarr
 
 PathLike = str | os.PathLike[str]
 SUFFIXES = (".nc", ".nc3", ".nc4", ".cdf", ".netcdf", ".zarr")

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Any, cast
 import numpy as np
 import xarray as xr
 
-from xeof.labelled import cf
-from xeof.labelled.curves_fanova import GROUP, FANOVAResult
-from xeof.labelled.curves_fpca import FPCAResult
-from xeof.labelled.curves_result import CurveResult
-from xeof.labelled.layout import Part
-from xeof.labelled.samples import Samples
+from xeof.curves.fanova_result import GROUP, FANOVAResult
+from xeof.curves.fpca_result import FPCAResult
+from xeof.curves.result import CurveResult
+from xeof.fields import cf
+from xeof.fields.layout import Part
+from xeof.fields.samples import Samples
 from xeof.plots.geometry import is_vertical, points_down
 from xeof.plots.maps import draw_map
 from xeof.plots.modes import Modes, mode_numbers
@@ -36,7 +36,7 @@ def fpca_summary(result: FPCAResult, modes: Modes = None) -> Figure:
     or more where that would not show.
 
     >>> import xeof
-    >>> from xeof.methods.fpca import fpca
+    >>> from xeof.curves.fpca import fpca
     >>> len(fpca_summary(fpca(xeof.datasets.beckers_rixen()["truth"], 2, dim="x")).axes)
     2
     """
@@ -76,7 +76,7 @@ def fanova_summary(result: FANOVAResult) -> Figure:
     """The effects with their 95% bands, each group's curve against the mean, and F.
 
     >>> import xeof
-    >>> from xeof.methods.fanova import fanova
+    >>> from xeof.curves.fanova import fanova
     >>> curves = xeof.datasets.beckers_rixen()["truth"]
     >>> fanova_summary(fanova(curves, curves.time > 3, dim="x")).axes[0].get_title()
     'Effects, with 95% bands'

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import xarray as xr
 
-from xeof.labelled.filled import FilledResult
-from xeof.labelled.layout import Part
-from xeof.labelled.result import Result
+from xeof.fields.layout import Part
+from xeof.filling.result import FilledResult
+from xeof.modes.result import Result
 from xeof.plots.axes import one_axes, panels
 from xeof.plots.geometry import Geometry
 from xeof.plots.maps import colour_range, draw_map

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 import xarray as xr
 
-from xeof.blocks import Array
-from xeof.labelled import cf, grid
+from xeof.engine import Array
+from xeof.fields import cf, grid
 
 VERTICAL = ("depth", "lev", "level", "plev", "pressure", "height", "altitude", "z")
 PRESSURES = ("pa", "hpa", "mbar", "millibar", "millibars", "dbar")

@@ -9,8 +9,8 @@ import numpy as np
 import xarray as xr
 from numpy.lib.stride_tricks import sliding_window_view
 
-from xeof.blocks import Array
-from xeof.labelled import cf
+from xeof.engine import Array
+from xeof.fields import cf
 from xeof.plots.axes import panels
 from xeof.plots.geometry import (
     Geometry,

@@ -8,15 +8,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import xarray as xr
 
-from xeof.labelled.layout import Part
-from xeof.labelled.north import north_errors
-from xeof.labelled.result import Result
+from xeof.fields.layout import Part
+from xeof.modes.result import Result
 from xeof.plots.axes import one_axes, panels
 from xeof.plots.geometry import Geometry
 from xeof.plots.maps import draw_map
 from xeof.plots.selection import place_text, positions
 from xeof.plots.text import plain_text, units_of
 from xeof.plots.timeline import time_axis
+from xeof.significance.north import north_errors
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from xeof.labelled.filled import FilledResult
-from xeof.labelled.result import Result
+from xeof.filling.result import FilledResult
+from xeof.modes.result import Result
 from xeof.plots.filling import validation
 from xeof.plots.modes import Modes, map_shape, mode_numbers, patterns, pcs, scree
 from xeof.plots.text import plain_text

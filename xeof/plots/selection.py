@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from xeof.labelled import cf
+from xeof.fields import cf
 from xeof.plots.text import label_at
 from xeof.plots.timeline import date_text
 

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-    from xeof.labelled.significance import Significance
+    from xeof.significance.result import Significance
 
 
 def significance(tests: Significance) -> Figure:

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import xarray as xr
 
-from xeof.blocks import Array
-from xeof.labelled.samples import Samples
+from xeof.engine import Array
+from xeof.fields.samples import Samples
 from xeof.plots.text import name_of, with_units
 
 if TYPE_CHECKING:

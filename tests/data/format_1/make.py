@@ -6,8 +6,8 @@ import numpy as np
 import xarray as xr
 
 import xeof
-from tests.fields import cloudy, eddies
-from tests.members import QUICK, answers, arrays
+from tests.support.fields import cloudy, eddies
+from tests.support.members import QUICK, answers, arrays
 
 FOLDER = Path(__file__).parent
 

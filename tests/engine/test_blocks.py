@@ -1,0 +1,217 @@
+"""Scratch storage, limits on memory, and the same results wherever the blocks are held."""
+
+import gc
+import pickle
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
+
+import dask
+import dask.array as da
+import distributed
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+from threadpoolctl import threadpool_info, threadpool_limits
+
+from xeof.engine import Blocks, Partial, PerCell, chunks, hold, rechunk, resources, thread_map
+from xeof.engine.scratch import Mosaic
+from xeof.engine.threads import AHEAD, single_threaded_blas
+from xeof.engine.tiles import Cut, Tiles
+
+SHAPE = (2, 11, 9, 14)
+VALUES = np.random.default_rng(0).standard_normal(SHAPE).astype(np.float32)
+
+
+def chunks_of(size):
+    cuts = st.sets(st.integers(1, size - 1), max_size=3)
+    return cuts.map(lambda inner: tuple(b - a for a, b in pairwise([0, *sorted(inner), size])))
+
+
+any_chunks = st.tuples(*map(chunks_of, SHAPE))
+
+
+@pytest.fixture(autouse=True)
+def scratch(tmp_path, monkeypatch):
+    """No memory to speak of, and a folder in which scratch files can be seen."""
+    monkeypatch.setattr(chunks, "CHUNK_VALUES", 200)
+    with dask.config.set({"xeof.memory": 1, "temporary-directory": tmp_path / "scratch"}):
+        yield lambda: list(tmp_path.glob("scratch/xeof-*"))
+
+
+@given(before=any_chunks, after=any_chunks)
+def test_a_rechunk_through_scratch_moves_every_value(before, after):
+    moved = rechunk(da.from_array(VALUES, before), after)
+    assert moved.chunks == after
+    assert_array_equal(moved, VALUES)
+
+
+def test_chunks_may_be_empty():
+    array = da.from_array(VALUES, ((2,), (4, 0, 7), (9,), (0, 14)))
+    assert_array_equal(hold(array), VALUES)
+    assert_allclose(tiles_of(False).blend(same, *operands(), array), VALUES, atol=1e-6)
+
+
+def test_offsets_pass_32_bits():
+    mosaic = Mosaic([[2**16, 2**16 + 2], [2**15, 2**15 + 3]], np.int8)
+    corner = (slice(2**16, 2**16 + 2), slice(2**15, 2**15 + 3))
+    mosaic[corner] = np.arange(6).reshape(2, 3)
+    assert mosaic.path.stat().st_size == (2**16 + 2) * (2**15 + 3) > 2**31
+    assert_array_equal(mosaic[corner], [[0, 1, 2], [3, 4, 5]])
+
+
+def test_scratch_lives_as_long_as_an_array_that_needs_it(scratch):
+    derived = hold(da.from_array(VALUES, 5))[1] + 1
+    copy = pickle.loads(pickle.dumps(derived))
+    assert_array_equal(copy, VALUES[1] + 1)
+    del copy
+    gc.collect()
+    assert_array_equal(derived, VALUES[1] + 1)
+    assert len(scratch()) == 1
+    del derived
+    gc.collect()
+    assert scratch() == []
+
+
+def test_scratch_goes_at_once_if_the_source_fails(scratch):
+    def fail(chunk, block_id=None):
+        if block_id[1] == 2:
+            raise OSError("bad file")
+        return chunk
+
+    with pytest.raises(OSError, match="bad file") as caught:
+        hold(da.from_array(VALUES, 5).map_blocks(fail, meta=VALUES))
+    assert caught.traceback and scratch() == []
+
+
+def test_scratch_goes_when_python_exits_on_an_error(tmp_path):
+    script = (
+        "import dask, sys; from xeof.engine.scratch import Mosaic;"
+        "dask.config.set(temporary_directory=sys.argv[1]);"
+        "kept = Mosaic([[5]], float); print(kept.path.exists()); 1 / 0"
+    )
+    run = subprocess.run([sys.executable, "-c", script, tmp_path], capture_output=True, text=True)
+    assert (run.returncode, run.stdout.strip()) == (1, "True")
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_too_little_disk_is_refused_before_any_work(scratch):
+    with pytest.raises(OSError, match=r"1\.13e\+06 GB.*temporary_directory="):
+        Mosaic([[2**25], [2**25]], np.int8)
+    assert scratch() == []
+
+
+@pytest.mark.parametrize(
+    ("groups", "files"),
+    [
+        ("0::/job/step", {"job/memory.max": "3000", "job/step/memory.max": "max"}),
+        ("0::/", {"memory.high": "3000", "memory.max": "4000"}),
+        ("2:cpu:/\n4:memory:/job", {"memory/job/memory.limit_in_bytes": "3000"}),
+    ],
+)
+def test_the_limits_of_control_groups(tmp_path, groups, files):
+    for name, text in (files | {"cgroup": groups}).items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text + "\n")
+    assert min(resources._cgroup_limits(tmp_path / "cgroup", tmp_path)) == 3000
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems do not enforce it")
+def test_a_ulimit_counts():
+    script = (
+        "import resource, dask; from xeof.engine.resources import usable_memory;"
+        "resource.setrlimit(resource.RLIMIT_RSS, (10**8, -1)); print(usable_memory())"
+    )
+    assert int(subprocess.check_output([sys.executable, "-c", script])) == 10**8
+
+
+def test_threads_are_as_many_as_dask_and_memory_allow():
+    with dask.config.set({"xeof.memory": "160 MB", "num_workers": 6}):
+        assert [resources.local_threads(size) for size in (1, 5 * 10**6, 10**9)] == [6, 2, 1]
+        with dask.config.set(scheduler="synchronous"):
+            assert resources.local_threads(1) == 1
+
+
+def test_a_map_waits_for_a_slow_reader():
+    started = []
+    for number, _ in enumerate(thread_map(started.append, range(100), 2)):
+        assert len(started) <= number + 1 + 2 * AHEAD
+    assert sorted(started) == list(range(100))
+
+
+def test_blas_is_held_to_one_thread_from_any_thread():
+    def limits():
+        return {own["num_threads"] for own in threadpool_info() if own["user_api"] == "blas"}
+
+    def inside():
+        with single_threaded_blas():
+            return limits()
+
+    inside()
+    with threadpool_limits(2), ThreadPoolExecutor(1) as pool:
+        assert [inside(), pool.submit(inside).result(), inside()] == [{1}] * 3
+        assert limits() == {2}
+
+
+def tiles_of(periodic):
+    return Tiles((Cut.of(2, 1), Cut.of(11, 6, 2), Cut.of(9, 7, 2), Cut.of(14, 8, 4, periodic)))
+
+
+def operands():
+    return np.arange(11.0)[:, None], VALUES[:, 0, :, :, None]
+
+
+def same(windows, series, maps, values):
+    return values
+
+
+def smeared(windows, series, maps, values):
+    return values.cumsum(axis=2) + values.mean() + series[:, :, None] * maps[..., 0]
+
+
+@given(own=any_chunks, periodic=st.booleans(), memory=st.sampled_from([1, "1 GB"]))
+def test_tiles_blend_alike_in_memory_on_dask_and_through_scratch(own, periodic, memory):
+    tiles, lazy = tiles_of(periodic), da.from_array(VALUES, own)
+    assert_allclose(tiles.blend(same, *operands(), VALUES), VALUES, atol=1e-6)
+    with dask.config.set({"xeof.memory": memory}):
+        blended = tiles.blend(smeared, *operands(), lazy)
+        totals = [tiles.total(lambda *a: a[-1].sum(), *operands(), f) for f in (lazy, VALUES)]
+    assert blended.chunks == own
+    assert_allclose(blended, tiles.blend(smeared, *operands(), VALUES), atol=1e-5)
+    assert totals[0] == totals[1]
+
+
+def keep_positive(block, mask):
+    keep = mask[0] > 0
+    return block[:, keep], Partial((keep.sum(),), (keep,))
+
+
+def project(tile, weights):
+    return Partial((tile @ weights,), (tile.sum(axis=0) * weights,))
+
+
+@pytest.mark.parametrize("place", ["memory", "scratch", "processes", "cluster"])
+def test_blocks_give_the_same_results_wherever_they_are(place, request, monkeypatch, scratch):
+    monkeypatch.setattr("xeof.engine.blocks.SCRATCH_BLOCK_VALUES", 300)
+    monkeypatch.setattr("xeof.engine.cluster.FAN_IN", 2)
+    matrix = VALUES.reshape(22, -1)
+    keep = matrix[0] > 0
+    weights = np.arange(keep.sum(), dtype=float)
+    context = {
+        "memory": lambda: dask.config.set({"xeof.memory": "1 GB"}),
+        "scratch": lambda: dask.config.set(scheduler="threads"),
+        "processes": lambda: dask.config.set(scheduler="processes"),
+        "cluster": lambda: distributed.Client(request.getfixturevalue("cluster")),
+    }
+    with context[place]():
+        blocks, report = Blocks.load(keep_positive, [da.from_array(VALUES, 6), VALUES], 2)
+        assert bool(scratch()) == (place in ("scratch", "processes"))
+        (total,), (by_cell,) = blocks.map(project, PerCell(weights))
+        assert_array_equal(blocks.take(np.array([5, 2])), matrix[:, keep][:, [5, 2]])
+    assert report.sums == (keep.sum(),)
+    assert_array_equal(report.cells[0], keep)
+    assert_allclose(total, matrix[:, keep] @ weights)
+    assert_allclose(by_cell, matrix[:, keep].sum(axis=0) * weights, atol=1e-4)

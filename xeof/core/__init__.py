@@ -1,1 +1,0 @@
-"""The mathematics, on plain arrays: rows are samples and columns are cells."""

@@ -1,0 +1,1 @@
+"""Functional PCA and ANOVA."""

@@ -1,0 +1,191 @@
+"""A (sample x cell) matrix held as blocks of cells, in memory, on disk or on a cluster."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import accumulate, pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from xeof.engine import cluster
+from xeof.engine.chunks import Region, edges_of, gather, regions_of, slab_chunks
+from xeof.engine.kernels import (
+    Array,
+    Kernel,
+    Partial,
+    PerCell,
+    Slot,
+    combine,
+    count_tiles,
+    even_ranges,
+    run_program,
+)
+from xeof.engine.resources import cluster_client, fits, local_threads
+from xeof.engine.scratch import Mosaic, spill
+from xeof.engine.threads import single_threaded_blas, thread_map
+
+THREAD_BLOCK_VALUES = 2**22
+THREAD_BLOCKS = 16
+SCRATCH_BLOCK_VALUES = 2**23
+
+
+class Spilled(NamedTuple):
+    """A block in a scratch file of its own."""
+
+    mosaic: Mosaic
+
+    @classmethod
+    def of(cls, block: Array) -> Spilled:
+        mosaic = Mosaic([[size] for size in block.shape], block.dtype)
+        mosaic[mosaic.whole] = block
+        return cls(mosaic)
+
+    def read(self) -> Array:
+        return self.mosaic[self.mosaic.whole]
+
+
+@dataclass(frozen=True)
+class Blocks:
+    """A matrix split into ranges of cells, each with all of its samples.
+
+    A kernel is a pure function `kernel(tile, *arguments)` of a (sample x cell) array, which it
+    must not modify. The split never depends on chunks, and changes results only by rounding.
+    """
+
+    parts: tuple[Any, ...]
+    widths: tuple[int, ...]
+    n_samples: int
+    stages: tuple[tuple[Kernel, tuple[Any, ...]], ...] = ()
+    threads: int | None = None
+    """For data that came from dask, which then sets the thread count in place of BLAS."""
+
+    @property
+    def n_cells(self) -> int:
+        return sum(self.widths)
+
+    @property
+    def on_dask(self) -> bool:
+        return self.threads is not None
+
+    @classmethod
+    def split(cls, matrix: Array) -> Blocks:
+        """View a matrix in memory as blocks."""
+        parts = tuple(matrix[:, cells] for cells in thread_ranges(*matrix.shape))
+        return cls(parts, tuple(part.shape[1] for part in parts), len(matrix))
+
+    @classmethod
+    def load(
+        cls, kernel: Kernel, fields: Sequence[Any], n_sample_axes: int
+    ) -> tuple[Blocks, Partial]:
+        """Read NumPy or dask arrays of one shape, (*sample, *space), exactly once.
+
+        `kernel(*matrices)` gets the same cells of each field. It returns the block to keep, which
+        may have fewer cells, and a `Partial`. Blocks stay on the cluster if there is one, else in
+        memory if they fit, else in scratch storage.
+        """
+        n_samples = math.prod(fields[0].shape[:n_sample_axes])
+        read, threads = partial(_load, kernel, n_samples), None
+        if isinstance(fields[0], np.ndarray):
+            parts, reports = _load_in_memory(read, fields, n_samples, threads)
+        elif client := cluster_client():
+            threads = local_threads(0)
+            parts, reports = cluster.load(client, read, fields, n_sample_axes)
+        elif fits(sum(field.nbytes for field in fields)):
+            threads = local_threads(0)
+            parts, reports = _load_in_memory(read, list(map(gather, fields)), n_samples, threads)
+        else:
+            threads = local_threads(SCRATCH_BLOCK_VALUES * fields[0].itemsize)
+            parts, reports = _load_to_scratch(read, fields, n_sample_axes, threads)
+        kept = [(part, width) for part, (width, _) in zip(parts, reports, strict=True) if width]
+        parts, widths = tuple(part for part, _ in kept), tuple(width for _, width in kept)
+        return cls(parts, widths, n_samples, (), threads), combine(own for _, own in reports)
+
+    @classmethod
+    def join(cls, several: Sequence[Blocks]) -> Blocks:
+        """Put freshly loaded matrices side by side."""
+        parts = tuple(part for blocks in several for part in blocks.parts)
+        widths = tuple(width for blocks in several for width in blocks.widths)
+        threads = min((blocks.threads for blocks in several if blocks.threads), default=None)
+        return cls(parts, widths, several[0].n_samples, (), threads)
+
+    def then(self, kernel: Kernel, *arguments: Any) -> Blocks:
+        """A view whose tiles pass through `kernel` whenever they are read. Nothing is stored."""
+        return replace(self, stages=(*self.stages, (kernel, arguments)))
+
+    def map(self, kernel: Kernel, *arguments: Any) -> Partial:
+        """Run a kernel on every tile, in one round trip, and reduce in a fixed order."""
+        per_cell: list[Any] = []
+
+        def bind(argument: Any) -> Any:
+            if not isinstance(argument, PerCell):
+                return argument
+            per_cell.append(argument.values)
+            return Slot(len(per_cell) - 1)
+
+        stages = (*self.stages, (kernel, arguments))
+        program = [(stage, tuple(map(bind, given))) for stage, given in stages]
+        edges = pairwise(accumulate(self.widths, initial=0))
+        operands = [[values[start:stop] for values in per_cell] for start, stop in edges]
+        if client := next((part.client for part in self.parts if hasattr(part, "client")), None):
+            return cluster.run(client, program, self.parts, operands)
+
+        def run(job: tuple[Any, Any]) -> Partial:
+            part, own = job
+            return run_program(part.read() if isinstance(part, Spilled) else part, program, own)
+
+        jobs = list(zip(self.parts, operands, strict=True))
+        return combine(thread_map(run, jobs, self.threads))
+
+    def take(self, cells: Array) -> Array:
+        """Bring the columns `cells`, which are distinct, into memory, in the order given."""
+        chosen = np.zeros(self.n_cells, dtype=bool)
+        chosen[cells] = True
+        (rows,) = self.map(_take, PerCell(chosen)).cells
+        return np.ascontiguousarray(rows[np.cumsum(chosen)[cells] - 1].T)
+
+
+def thread_ranges(n_samples: int, n_cells: int) -> list[slice]:
+    """The ranges of cells that the thread pool works on."""
+    tiles = count_tiles(n_samples, n_cells)
+    wanted = max(THREAD_BLOCKS, n_samples * n_cells // THREAD_BLOCK_VALUES)
+    # An even count keeps pairs of cores busy to the end.
+    return even_ranges(n_cells, min(wanted, tiles + tiles % 2) if tiles > 1 else 1)
+
+
+def _take(tile: Array, chosen: Array) -> Partial:
+    return Partial(cells=(tile[:, chosen].T,))
+
+
+def _load(kernel: Kernel, n_samples: int, *fields: Array) -> tuple[Array, tuple[int, Partial]]:
+    with single_threaded_blas():
+        block, report = kernel(*(field.reshape(n_samples, -1) for field in fields))
+    return block, (block.shape[1], report)
+
+
+def _load_in_memory(
+    read: Kernel, fields: Sequence[Any], n_samples: int, threads: int | None
+) -> tuple[Any, ...]:
+    matrices = [np.asarray(field).reshape(n_samples, -1) for field in fields]
+    ranges = thread_ranges(*matrices[0].shape)
+    loaded = thread_map(lambda cells: read(*(m[:, cells] for m in matrices)), ranges, threads)
+    return tuple(zip(*loaded, strict=True))
+
+
+def _load_to_scratch(
+    read: Kernel, fields: Sequence[Any], n_sample_axes: int, threads: int
+) -> tuple[Any, ...]:
+    """Transpose the fields through scratch, and keep there what `read` makes of each slab."""
+    import dask.array as da
+
+    chunks = slab_chunks(fields[0].shape, n_sample_axes, SCRATCH_BLOCK_VALUES)
+    slabs = [spill(da.asarray(field), edges_of(chunks)) for field in fields]
+
+    def keep(region: Region) -> tuple[Spilled, Any]:
+        block, report = read(*(own[region] for own in slabs))
+        return Spilled.of(block), report
+
+    return tuple(zip(*thread_map(keep, list(regions_of(chunks)), threads), strict=True))

@@ -1,0 +1,106 @@
+"""A thread pool in place of BLAS's own threads, which are slow on small products."""
+
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from functools import cache
+from typing import TypeVar
+
+from threadpoolctl import ThreadpoolController
+
+from xeof.engine.allocator import reusing_memory
+
+Item = TypeVar("Item")
+Outcome = TypeVar("Outcome")
+
+AHEAD = 4
+"""The most results for each thread that wait for a slow reader, such as a disk."""
+
+
+@dataclass
+class _Limit:
+    """OpenBLAS has one limit per process, so only the last caller to leave may lift it."""
+
+    lock: threading.Lock = field(default_factory=threading.Lock)
+    holders: int = 0
+    undo: ExitStack = field(default_factory=ExitStack)
+    threads_before: int = 1
+
+
+_limit = _Limit()
+_local = threading.local()
+
+
+@cache
+def _blas() -> ThreadpoolController:
+    import scipy.linalg  # noqa: F401  (SciPy has its own BLAS, found only once it is loaded)
+
+    return ThreadpoolController().select(user_api="blas")
+
+
+def _release_blas() -> None:
+    """From 3.8, threadpoolctl ignores every thread but the first that set OpenBLAS's limit."""
+    for library in _blas().lib_controllers:
+        if hasattr(library, "clear_controlling_thread"):
+            library.clear_controlling_thread(force=True)
+
+
+@contextmanager
+def single_threaded_blas() -> Iterator[int]:
+    """Hold BLAS to one thread, and yield the number of threads that it had.
+
+    Whole fits run inside this: idle BLAS threads would spin, and slow the pool. Every kernel does,
+    so the allocator is set for kernels here too.
+    """
+    with _limit.lock:
+        # Set on every entry: under MKL and OpenMP the limit belongs to the calling thread.
+        _release_blas()
+        limiter = _blas().limit(limits=1)
+        if _limit.holders == 0:
+            for step in (_release_blas, limiter.restore_original_limits, _release_blas):
+                _limit.undo.callback(step)
+            _limit.undo.enter_context(reusing_memory())
+            _limit.threads_before = limiter.get_original_num_threads().get("blas") or 1
+        _limit.holders += 1
+    try:
+        yield _limit.threads_before
+    finally:
+        with _limit.lock:
+            _limit.holders -= 1
+            if _limit.holders == 0:
+                _limit.undo.close()
+
+
+def thread_map(
+    function: Callable[[Item], Outcome], items: Sequence[Item], threads: int | None = None
+) -> Iterator[Outcome]:
+    """Yield `function(item)` in order, by default on as many threads as BLAS was allowed.
+
+    `OMP_NUM_THREADS` and threadpoolctl therefore set xeof's thread count too. A map inside
+    another runs in the calling thread.
+    """
+
+    def work(item: Item) -> Outcome:
+        _local.in_pool = True
+        with single_threaded_blas():
+            return function(item)
+
+    with single_threaded_blas() as allowed:
+        threads = threads or allowed
+        if min(threads, len(items)) <= 1 or getattr(_local, "in_pool", False):
+            yield from map(function, items)
+        else:
+            pool = ThreadPoolExecutor(min(threads, len(items)))
+            waiting: deque[Future[Outcome]] = deque()
+            try:
+                for item in items:
+                    waiting.append(pool.submit(work, item))
+                    if len(waiting) > AHEAD * threads:
+                        yield waiting.popleft().result()
+                while waiting:
+                    yield waiting.popleft().result()
+            finally:
+                pool.shutdown(cancel_futures=True)

@@ -1,0 +1,1 @@
+"""What the data are: CF rules, values, dates, grids, weights and baselines."""

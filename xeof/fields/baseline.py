@@ -1,0 +1,133 @@
+"""What is removed from each cell before a fit: a mean or a climatology, and a trend."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from xeof.engine import Array, Blocks, Partial, PerCell
+from xeof.linalg.masked import split_gaps
+
+
+@dataclass(frozen=True)
+class Terms:
+    """The baseline's terms, as functions of the sample."""
+
+    season: Array
+    """Each sample's group, such as its month, from 0. All 0 for a plain mean."""
+    n_seasons: int = 1
+    elapsed: Array | None = None
+    """Each sample's time, if a trend is removed."""
+    base: Array | None = None
+    """The samples that the group means are taken over, if not all."""
+    center: bool = True
+    """Remove the mean, or what mean is left by a climatology of the `base` samples."""
+
+    @property
+    def is_mean(self) -> bool:
+        return self.n_seasons == 1 and self.elapsed is None
+
+    def at(self, rows: Array) -> "Terms":
+        """The terms of some of the samples."""
+        elapsed, base = (None if all_ is None else all_[rows] for all_ in (self.elapsed, self.base))
+        return replace(self, season=self.season[rows], elapsed=elapsed, base=base)
+
+    def design(self) -> Array:
+        """(sample, term): the baseline is `design @ coefficients.T`."""
+        groups = (self.season[:, None] == np.arange(self.n_seasons)).astype(np.float64)
+        return groups if self.elapsed is None else np.column_stack([groups, self.elapsed])
+
+
+@dataclass(frozen=True)
+class Baseline:
+    """The fitted terms of each cell, and the spread of the values about them."""
+
+    design: Array
+    coefficients: Array
+    spread: Array
+    """The root mean square anomaly, with divisor count - 1. Exactly 0 for a constant cell."""
+
+    def anomalies(self, values: Blocks, scale: Array, dtype: type = np.float64) -> Blocks:
+        """A view of (values - baseline) / scale."""
+        return values.then(
+            _remove, self.design, PerCell(self.coefficients), PerCell(1 / scale), dtype
+        )
+
+
+def fit_baseline(values: Blocks, terms: Terms) -> Baseline:
+    """Fit the terms to the observed values of each cell, in one pass."""
+    design = terms.design()
+    return Baseline(design, *values.map(fit_tile, terms, design).cells)
+
+
+def fit_tile(tile: Array, terms: Terms, design: Array) -> Partial:
+    """Each cell's coefficients and spread. Cost: O(terms) per value.
+
+    The slope is fitted to departures from the group means, which equals a joint least-squares fit
+    (the Frisch-Waugh theorem), so a trend does not leak into the seasonal cycle.
+    """
+    # Sums about one of the cell's own values lose no digits, and leave a constant cell exactly 0.
+    origin = np.fmax.reduce(tile, axis=0)
+    values, seen = split_gaps(tile - origin)
+    count = np.maximum(seen.sum(axis=0), 1).astype(np.float64)
+    values = values.astype(np.float64, copy=False)
+    squares = np.einsum("ts,ts->s", values, values)
+    if terms.is_mean and terms.base is None and terms.center:
+        mean = np.ones(len(values)) @ values / count
+        left = np.maximum(squares - count * mean**2, 0)
+        return Partial(cells=((mean + origin)[:, None], _spread(left, count)))
+
+    seen = seen.astype(np.float64, copy=False)
+    groups = design[:, : terms.n_seasons]
+    slopes = []
+    if terms.elapsed is not None:
+        elapsed = terms.elapsed[:, None] * seen
+        within = elapsed - _group_means(elapsed, seen, groups)[terms.season] * seen
+        leverage = np.einsum("ts,ts->s", within, within)
+        leverage[leverage <= 1e-12 * np.abs(terms.elapsed).max() ** 2] = np.inf
+        slopes.append(np.einsum("ts,ts->s", within, values) / leverage)
+        values = values - elapsed * slopes[0]
+
+    if terms.n_seasons == 1 and terms.base is None and not terms.center:
+        means = -origin[None].astype(np.float64)
+    else:
+        used = seen
+        if terms.base is not None:
+            # A cell that the base period never saw falls back on its whole record.
+            used = seen * (terms.base[:, None] | (terms.base @ seen == 0))
+        means = _group_means(values * used, used, groups)
+        if terms.center and terms.n_seasons > 1 and terms.base is not None:
+            means = means + (values - means[terms.season] * seen).sum(axis=0) / count
+    values = values - means[terms.season] * seen
+    coefficients = np.vstack([means + origin, *slopes]).T
+    left = np.einsum("ts,ts->s", values, values)
+    # What an exact fit leaves is rounding.
+    return Partial(cells=(coefficients, _spread(left * (left > 1e-22 * squares), count)))
+
+
+def _spread(squares: Array, count: Array) -> Array:
+    return np.sqrt(squares / np.maximum(count - 1, 1))
+
+
+def _group_means(values: Array, seen: Array, groups: Array) -> Array:
+    """(group, cell) means. A group with no data is interpolated around the cycle."""
+    count = groups.T @ seen
+    means = groups.T @ values / np.maximum(count, 1)
+    if count.all():
+        return means
+    size = len(count)
+    position = np.arange(-size, 2 * size)[:, None]
+    known = np.tile(count > 0, (3, 1))
+    own = slice(size, 2 * size)
+    before = np.maximum.accumulate(np.where(known, position, -size))[own]
+    after = np.minimum.accumulate(np.where(known, position, 2 * size)[::-1])[::-1][own]
+    share = (position[own] - before) / np.maximum(after - before, 1)
+    first, last = (np.take_along_axis(means, side % size, axis=0) for side in (before, after))
+    return first + share * (last - first)
+
+
+def _remove(tile: Array, design: Array, coefficients: Array, factor: Array, dtype: type) -> Array:
+    working = np.promote_types(tile.dtype, dtype)
+    baseline = coefficients.T if design.shape[1] == 1 else design @ coefficients.T
+    anomalies = np.subtract(tile, baseline.astype(working, copy=False), dtype=working, order="C")
+    anomalies *= factor.astype(working)
+    return anomalies.astype(dtype, copy=False)

@@ -1,0 +1,235 @@
+"""The rows of the matrix: samples in order of time, and the seasons they fall in."""
+
+import math
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from xeof.engine import Array
+from xeof.fields import cf
+from xeof.fields.baseline import Terms
+from xeof.fields.grid import label_order
+
+SEASONS = {"month": 12, "dayofyear": 366}
+SHORTEST_STEP = 0.05
+DAYS_PER_YEAR = {"360_day": 360, "noleap": 365, "all_leap": 366}
+
+
+@dataclass(frozen=True)
+class Samples:
+    """Row i of the matrix is sample `order[i]` of the flattened `dims`."""
+
+    dims: tuple[Hashable, ...]
+    """The dimension that has an order, if any, comes last."""
+    shape: tuple[int, ...]
+    order: Array
+    times: Array | None
+    """Each row's time, in years if there are dates. None if the samples have no order."""
+    dates: xr.DataArray | None
+    """Each row's date."""
+    units: str | None = None
+    """Those of the labels along the last dimension, if it has any."""
+
+    @classmethod
+    def of(cls, data: xr.DataArray | xr.Dataset, dims: Sequence[Hashable]) -> "Samples":
+        clocks = {dim: _clock(data, dim) for dim in dims}
+
+        def rank(dim: Hashable) -> tuple[bool, bool, bool, str]:
+            times, dates = clocks[dim]
+            return times is not None, dates is not None, cf.is_a("time", data[dim]), str(dim)
+
+        dims = tuple(sorted(dims, key=rank))
+        shape = tuple(data.sizes[dim] for dim in dims)
+        times, dates = clocks[dims[-1]]
+        orders = [label_order(data, dim) for dim in dims]
+        if times is not None:
+            orders[-1] = np.argsort(times, kind="stable")
+            moments = np.tile(orders[-1], math.prod(shape[:-1]))
+            times, dates = times[moments], None if dates is None else dates[moments]
+        order = np.ravel_multi_index(np.ix_(*orders), shape).ravel()
+        units = data[dims[-1]].attrs.get("units", "plain numbers")
+        return cls(dims, shape, order, times, dates, units if dims[-1] in data.coords else None)
+
+    @property
+    def size(self) -> int:
+        return len(self.order)
+
+    @property
+    def steps(self) -> Array:
+        """From each row to the next, in median steps. Infinite where rows are unrelated."""
+        if self.times is None:
+            return np.full(self.size - 1, np.inf)
+        steps = np.diff(self.times)
+        steps = np.maximum(steps / np.median(steps[steps > 0] if steps.any() else 1), SHORTEST_STEP)
+        # Rounded, so that the units and precision of the time axis cannot sway a fit.
+        steps = steps.round(4)
+        steps[self.shape[-1] - 1 :: self.shape[-1]] = np.inf
+        return steps
+
+    def unsort(self, rows: Array) -> Array:
+        """(row, ...) as (*dims, ...), in the user's order."""
+        return rows[np.argsort(self.order)].reshape(*self.shape, *rows.shape[1:])
+
+    def sort(self, series: xr.DataArray) -> Array:
+        """An array along `dims` as (row, ...)."""
+        values = series.transpose(*self.dims, ...).values
+        return values.reshape(self.size, *values.shape[len(self.dims) :])[self.order]
+
+    def terms(
+        self,
+        anomaly: str | None = None,
+        base_period: Any = None,
+        trend_origin: float | None = None,
+        center: bool = True,
+    ) -> Terms:
+        """The baseline's terms at each row. A trend is included if it is given an origin."""
+        season, n_seasons = np.zeros(self.size, dtype=np.intp), 1
+        if anomaly is not None:
+            if anomaly not in SEASONS:
+                raise ValueError(f"anomaly={anomaly!r} must be 'month', 'dayofyear' or None.")
+            dates = self._need_dates(f"anomaly={anomaly!r}")
+            season, n_seasons = getattr(dates.dt, anomaly).values - 1, SEASONS[anomaly]
+            if anomaly == "dayofyear":
+                n_seasons = DAYS_PER_YEAR.get(dates.dt.calendar, n_seasons)
+        elapsed = None if trend_origin is None else self.need_times() - trend_origin
+        base = None if base_period is None else self.within(base_period)
+        if base is not None and (far := _far_from(season[base], season, n_seasons)).size:
+            raise ValueError(
+                f"base_period={base_period!r} has no sample in {anomaly} {far[0] + 1}, and a "
+                "climatology needs the whole cycle. Give whole years, as in "
+                "base_period=('1991', '2020')."
+            )
+        return Terms(season, n_seasons, elapsed, base, center)
+
+    def terms_like(self, fit: "Samples", anomaly: str | None, trend_origin: float | None) -> Terms:
+        """The terms of a baseline that was fitted at other samples, perhaps in another calendar."""
+        if trend_origin is not None and self.clock != fit.clock:
+            raise ValueError(
+                f"The fit's trend runs along {fit.clock}, and the new samples have {self.clock}. "
+                f"Label them like the fit's, as with other.assign_coords({fit.dims[-1]}=...)."
+            )
+        own, fitted = (samples.terms(anomaly, None, trend_origin) for samples in (self, fit))
+        season = own.season
+        if own.n_seasons != fitted.n_seasons:
+            # The same share of the year. Day 366 is too rare to stretch the others for.
+            last, fitted_last = (min(terms.n_seasons, 365) - 1 for terms in (own, fitted))
+            season = np.rint(season * fitted_last / last).astype(np.intp)
+            season = np.minimum(season, fitted.n_seasons - 1)
+        if (far := _far_from(fitted.season, season, fitted.n_seasons)).size:
+            raise ValueError(
+                f"The fit has no climatology for {anomaly} {far[0] + 1}, which its record never "
+                "samples. Keep to its seasons, as with other.sel(time=other.time.dt.season == "
+                "'DJF'), or use project(other, center='own')."
+            )
+        return Terms(season, fitted.n_seasons, own.elapsed)
+
+    @property
+    def clock(self) -> str:
+        """What `times` counts. Times of different kinds cannot be compared."""
+        if self.times is None:
+            return "no times"
+        if self.dates is not None:
+            return "dates"
+        return f"times in {self.units}" if self.units else f"{self.shape[-1]} unlabelled steps"
+
+    def need_times(self) -> Array:
+        if self.times is None:
+            raise ValueError(
+                f"A trend needs times, and {list(self.dims)} has none. Add them, as in "
+                "da.assign_coords(time=...), or use detrend=False."
+            )
+        return self.times
+
+    def _need_dates(self, purpose: str) -> xr.DataArray:
+        if self.dates is None:
+            dim = self.dims[-1]
+            raise ValueError(
+                f"{purpose} needs a date for every sample, and {dim!r} does not hold them. Add "
+                f"them, as in da.assign_coords({dim}=xr.date_range('2000-01', periods="
+                f"{self.shape[-1]}, freq='MS'))."
+            )
+        return self.dates
+
+    def within(self, period: Any) -> Array:
+        """Whether each row lies in a period, given by its ends as for `sel`."""
+        example = "as in base_period=('1991', '2020')"
+        ends = (period.start, period.stop) if isinstance(period, slice) else period
+        if not isinstance(ends, tuple | list) or len(ends) != 2:
+            raise ValueError(f"base_period={period!r} must give a start and an end, {example}.")
+        dates = self._need_dates("base_period").values
+        known = xr.DataArray(np.unique(dates), dims="date")
+        ends = [None if end is None else str(end) for end in ends]
+        try:
+            inside = known.assign_coords(date=known).sel(date=slice(*ends)).values
+        except (KeyError, TypeError, ValueError) as error:
+            raise ValueError(f"base_period={period!r} must give two dates, {example}.") from error
+        if not inside.size:
+            raise ValueError(
+                f"base_period={period!r} holds no sample: the record runs from {dates.min()} to "
+                f"{dates.max()}. Give dates within it, {example}."
+            )
+        return (dates >= inside[0]) & (dates <= inside[-1])
+
+
+def _far_from(known: Array, seasons: Array, n_seasons: int) -> Array:
+    """The `seasons` that lie more than half a month round the cycle from any of `known`."""
+    seasons = np.unique(seasons)
+    apart = np.abs(seasons[:, None] - np.unique(known))
+    return seasons[np.minimum(apart, n_seasons - apart).min(axis=1) > n_seasons / 23]
+
+
+def _clock(data: xr.DataArray | xr.Dataset, dim: Hashable) -> tuple[Array | None, Any]:
+    """The times along a dimension as numbers, and as dates. Either may be None."""
+    coord, size = data[dim], data.sizes[dim]
+    others = (c for c in data.coords.values() if c.dims == (dim,) and cf.holds_dates(c))
+    if not cf.holds_dates(coord) and not cf.marked_as("time", coord):
+        if cf.UNORDERED.fullmatch(str(dim)):
+            return None, None
+        if dim not in data.coords:
+            coord = next(others, coord)
+    dates = _as_dates(coord)
+    if dates is not None:
+        times = _years(dates)
+    elif coord.dtype.kind in "fium" and (coord.name in data.coords or cf.is_a("time", coord)):
+        times = np.where(coord.isnull(), np.nan, coord.values.astype(np.float64))
+    elif cf.is_a("time", coord):
+        times = np.argsort(label_order(data, dim)).astype(np.float64)
+    else:
+        return None, None
+    if not np.isfinite(times).all() or (size > 1 and np.ptp(times) == 0):
+        return np.arange(size, dtype=np.float64), None
+    return times, dates
+
+
+def _as_dates(coord: xr.DataArray) -> xr.DataArray | None:
+    if cf.holds_dates(coord):
+        return xr.DataArray(coord.values, dims="row")
+    units = str(coord.attrs.get("units", "")).lower()
+    if " since " not in units or coord.dtype.kind not in "fiu" or coord.isnull().any():
+        return None
+    import cftime
+
+    numbers, calendar = coord.values, coord.attrs.get("calendar", "standard")
+    unit, origin = units.split(" since ", 1)
+    # Months and years have one length only in the 360-day calendar.
+    if unit.rstrip("s") in ("month", "year"):
+        numbers = numbers * (12.0 if unit.startswith("year") else 1.0)
+        units, calendar = f"months since {origin}", "360_day"
+    try:
+        return xr.DataArray(cftime.num2date(numbers, units, calendar), dims="row")
+    except (ValueError, TypeError, OverflowError):
+        return None
+
+
+def _years(dates: xr.DataArray) -> Array:
+    """Years of the dates' own calendar since 1970."""
+    if dates.dtype.kind == "M":
+        days = (dates.values - np.datetime64("1970-01-01")) / np.timedelta64(1, "D")
+    else:
+        import cftime
+
+        days = cftime.date2num(dates.values, "days since 1970-01-01", dates.dt.calendar)
+    return np.asarray(days, np.float64) / DAYS_PER_YEAR.get(dates.dt.calendar, 365.2425)

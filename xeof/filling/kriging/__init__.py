@@ -1,0 +1,1 @@
+"""The stage that adds what neighbours in space and time know."""

@@ -1,0 +1,121 @@
+"""A variable as a (layer, time, y, x) array in the order of its labels, for work on tiles."""
+
+import math
+import re
+from collections.abc import Hashable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from xeof.engine import Array
+from xeof.fields import cf
+from xeof.fields.grid import label_order, ordered_dims, unwrapped
+from xeof.fields.layout import Part
+from xeof.fields.samples import Samples
+from xeof.filling.geometry import Geometry
+
+SCATTERED = re.compile(r"n?_?(bin|point|cell|node|site|location|loc|feature|variable)s?", re.I)
+"""Dimensions that list places, whose neighbours in the list need not be near them."""
+UNEVEN = 0.1
+
+
+@dataclass(frozen=True)
+class Lattice:
+    part: Part
+    samples: Samples
+    orders: dict[Hashable, Array]
+    """The order along each space dimension. The last one or two span an image."""
+    geometry: Geometry
+
+    @classmethod
+    def of(cls, data: xr.DataArray, part: Part, samples: Samples) -> "Lattice":
+        """`data` is anything with the part's space dimensions and their coordinates."""
+        dims = ordered_dims(data, list(part.space))
+        lat, lon = (cf.find(kind, data, dims) for kind in ("latitude", "longitude"))
+        horizontal = {dim for coord in (lat, lon) if coord is not None for dim in coord.dims}
+        axes = {dim: _axis(data, dim, lat, lon) for dim in dims}
+        around = [dim for dim in dims if lon is not None and _closes(lon, dim, axes[dim][0])]
+        dims.sort(
+            key=lambda d: (d in around, d in horizontal, axes[d][1] is not None, part.space[d] > 1)
+        )
+        sizes = [1, 1, *(part.space[dim] for dim in dims)]
+        steps = [None, None, *(axes[dim][1] for dim in dims)]
+        shape = (math.prod(sizes[:-2]), 1, *sizes[-2:])
+        geometry = Geometry(shape, (None, *steps[-2:]), bool(around) and steps[-1] is not None)
+        orders = {dim: axes[dim][0] for dim in dims}
+        return cls(part, samples, orders, geometry.with_times(samples.size, samples.steps))
+
+    def for_images(self, part: Part, samples: Samples) -> "Lattice":
+        """The same grid for other samples, which are taken to be unrelated."""
+        geometry = self.geometry.with_times(samples.size, None)
+        return replace(self, part=part, samples=samples, geometry=geometry)
+
+    def maps(self, columns: Array, fill: Any = np.nan, dtype: Any = None) -> Array:
+        """A (cell, q) array as (layer, y, x, q)."""
+        maps = xr.Variable((*self.part.space, "fill_term"), self.part.scatter(columns, fill, dtype))
+        values = maps.transpose(*self.orders, ...).isel(self._indexers(self.orders)).values
+        layers, _, ny, nx = self.geometry.shape
+        return values.reshape(layers, ny, nx, columns.shape[1])
+
+    def field(self, variable: xr.Variable) -> Any:
+        """The values of a (*sample, *space) variable, on dask if they were."""
+        layers, times, ny, nx = self.geometry.shape
+        ordered = variable.isel(self._indexers(self.orders))
+        values = ordered.transpose(*self.samples.dims, *self.orders).data
+        values = values.reshape(times, layers, ny, nx)[_indexer(self.samples.order)]
+        return values.transpose(1, 0, 2, 3)
+
+    def variable(self, values: Any) -> xr.Variable:
+        """The inverse of `field`, in the input's order of dimensions and with its chunks."""
+        values = values.transpose(1, 0, 2, 3)[_indexer(np.argsort(self.samples.order))]
+        values = values.reshape((*self.samples.shape, *map(len, self.orders.values())))
+        variable = xr.Variable((*self.samples.dims, *self.orders), values)
+        back = {dim: np.argsort(order) for dim, order in self.orders.items()}
+        variable = variable.isel(self._indexers(back)).transpose(*self.part.dims)
+        lazy = variable.chunks is not None and self.part.chunks
+        return variable.chunk(self.part.chunks or {}) if lazy else variable
+
+    @staticmethod
+    def _indexers(orders: dict[Hashable, Array]) -> dict[Hashable, Any]:
+        return {dim: _indexer(order) for dim, order in orders.items()}
+
+
+def _indexer(order: Array) -> slice | Array:
+    """A slice where one will do, since it copies nothing."""
+    steps = np.diff(order)
+    return (
+        slice(None) if (steps > 0).all() else slice(None, None, -1) if (steps < 0).all() else order
+    )
+
+
+def _axis(
+    data: xr.DataArray, dim: Hashable, lat: xr.DataArray | None, lon: xr.DataArray | None
+) -> tuple[Array, Array | None]:
+    """The order along a dimension, and the steps if it has neighbours, the last being 1."""
+    order, labels = label_order(data, dim), data[dim].values
+    own = [coord for coord in (lat, lon) if coord is not None and coord.dims == (dim,)]
+    listed = len(own) == 2 or SCATTERED.fullmatch(str(dim)) or cf.UNORDERED.fullmatch(str(dim))
+    if listed or len(order) == 1 or labels.dtype.kind not in "fiu":
+        return order, None
+    if own:
+        labels = own[0].values
+    if not np.isfinite(labels).all():
+        return order, None
+    labels = unwrapped(labels) if own and own[0] is lon else labels.astype(np.float64)
+    order = order[np.argsort(labels[order], kind="stable")]
+    steps = np.diff(labels[order])
+    if not steps.any():
+        return order, None
+    steps = np.maximum(steps / np.median(steps[steps > 0]), UNEVEN)
+    return order, np.append(np.where(np.abs(steps - 1) < UNEVEN, 1, steps.round(2)), 1)
+
+
+def _closes(lon: xr.DataArray, dim: Hashable, order: Array) -> bool:
+    """Whether the longitudes go once round the Earth along `dim`, and back to their start."""
+    if dim not in lon.dims or len(order) < 4:
+        return False
+    ring = lon.isel({d: lon.sizes[d] // 2 for d in lon.dims if d != dim}).values[order]
+    steps = (np.diff(ring, append=ring[0]) + 180) % 360 - 180
+    return bool(abs(steps.sum()) > 359 and abs(steps[-1]) <= 1.5 * np.median(np.abs(steps)))

@@ -1,0 +1,1 @@
+"""The first stage of every fill: a few series times maps."""

@@ -1,0 +1,172 @@
+"""EOF gap filling: tune on a sample of cells, then fit them all."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from xeof.engine import Array, Blocks
+from xeof.fields.baseline import Terms, fit_tile
+from xeof.filling import holdout
+from xeof.filling.lowrank.model import Model, Problem, fit_and_sum, fit_cells, next_model, sweep
+from xeof.filling.lowrank.search import Fold, Search, Trial, first_shrinkage
+from xeof.linalg.masked import split_gaps
+from xeof.messages import warn_unconverged
+
+SAMPLE_VALUES = 2**19
+OBSERVED_PER_IMAGE = 1500
+OBSERVED_PER_MODE = 25
+SMALLEST_MISFIT = 3e-3
+MOST_FOLDS = 4
+MOST_HELD_CELLS = 8
+"""A holdout that the user gives may enlarge the sample by this factor."""
+
+
+@dataclass(frozen=True)
+class Sample:
+    """The cells that settings are chosen on, in memory, and the holdouts among their values."""
+
+    cells: Array
+    anomalies: Array
+    holdouts: list[Array]
+
+
+@dataclass(frozen=True)
+class GapFit:
+    """A low-rank estimate `basis @ coefficients.T` of the anomalies, and how it was chosen."""
+
+    basis: Array
+    coefficients: Array
+    trials: list[Trial]
+    chosen: Trial
+    converged: bool
+    n_strong: int
+    """The number of modes that survive shrinkage."""
+    refit: Callable[[Problem, Problem], tuple[Array, Array]]
+    """With the chosen settings: a basis from some cells, and the coefficients of some others."""
+
+
+@dataclass(frozen=True)
+class Stopping:
+    tol: float
+    max_iter: int
+    tick: Callable[[], object]
+
+    def check(self, change: float) -> bool:
+        """Whether the last iteration converged. Warns if not."""
+        if change > self.tol:
+            advice = f"Allow more iterations, as in dineof(max_iter={4 * self.max_iter})."
+            warn_unconverged("dineof", change, self.tol, advice)
+        return bool(change <= self.tol)
+
+
+def draw_sample(
+    problem: Problem,
+    grid: Array,
+    site: Array,
+    max_rank: int,
+    validation: str | tuple[Array, Array],
+    rng: np.random.Generator,
+) -> Sample:
+    """Sample enough cells that an average image keeps many observations for each mode.
+
+    `validation` is "clouds", "random", "classic", or the (sample, cell) indices to hold out.
+    """
+    observations = max(OBSERVED_PER_IMAGE, OBSERVED_PER_MODE * max_rank)
+    count = int(observations / problem.coverage)
+    cells = holdout.sample_cells(problem.area > 0, grid, site, count, rng)
+    if not isinstance(validation, str):
+        has_held = np.bincount(validation[1], minlength=len(site)) > 0
+        extra = holdout.sample_cells(has_held, grid, site, MOST_HELD_CELLS * count, rng)
+        cells = np.concatenate([cells, extra[~np.isin(extra, cells)]])
+    anomalies = problem.anomalies.take(cells)
+    seen = ~np.isnan(anomalies)
+
+    # A small record holds few clouds, so one holdout would be a noisy judge.
+    n_folds = int(np.clip(SAMPLE_VALUES // seen.size, 1, MOST_FOLDS))
+    if validation == "clouds":
+        holdouts = holdout.clouds(seen, site[cells], n_folds, rng)
+    elif isinstance(validation, str):
+        share = 0.01 if validation == "classic" else holdout.RANDOM_SHARE
+        holdouts = [holdout.random_points(seen, site[cells], share, rng)]
+    else:
+        holdouts = [holdout.given_points(seen, cells, *validation)]
+    if not holdouts[0].any():
+        raise ValueError(
+            "validation holds out no observed value, or only every observation of a cell. It must "
+            "be True at some observed values, or else use validation='clouds'."
+        )
+    return Sample(cells, anomalies, holdouts)
+
+
+def dineof(
+    problem: Problem, sample: Sample, grid: Array, terms: Terms, max_rank: int, stopping: Stopping
+) -> GapFit:
+    """Fit the model of `lowrank` with the settings that predict the holdouts best.
+
+    The search and the iteration to convergence run on the sample. All cells are then read twice:
+    to refit the basis, and to solve for their own coefficients.
+    """
+    area = sample_areas(problem.area, grid, sample.cells)
+    sampled = problem.part(sample.cells, sample.anomalies, area)
+    search = Search(
+        [_hide(sample.anomalies, held, sampled, terms) for held in sample.holdouts], stopping.tick
+    )
+    best = search.run(max_rank)
+    model, change = _converge(best.models[0], sampled, sample.anomalies, stopping)
+    if len(sample.cells) < np.count_nonzero(problem.area):
+        model = sweep(model, problem)
+        stopping.tick()
+    coefficients = fit_cells(model, problem)
+    converged, refit = stopping.check(change), partial(_refit, model)
+    n_strong = max(1, int(np.sum(model.power[1:] > model.shrinkage**2)))
+    return GapFit(model.basis, coefficients, search.trials, best.trial, converged, n_strong, refit)
+
+
+def sample_areas(area: Array, grid: Array, cells: Array) -> Array:
+    """The areas of the sampled cells, scaled so that each grid keeps its share of the weight."""
+    own = grid[cells]
+    return area[cells] * np.bincount(grid, area)[own] / np.bincount(own, area[cells])[own]
+
+
+def _hide(anomalies: Array, held: Array, problem: Problem, terms: Terms) -> Fold:
+    training = np.where(held, np.float32(np.nan), anomalies)
+    if not terms.is_mean:
+        # A climatology or trend that had seen the held-out values would flatter the score.
+        design = terms.design()
+        correction = (design @ fit_tile(training, terms, design).cells[0].T).astype(np.float32)
+        training, anomalies = training - correction, anomalies - correction
+    rows, cells = np.nonzero(held)
+    problem = replace(problem, anomalies=Blocks.split(training))
+    return Fold(problem, training, rows, cells, anomalies[rows, cells])
+
+
+def _converge(
+    model: Model, problem: Problem, anomalies: Array, stopping: Stopping
+) -> tuple[Model, float]:
+    """Sweep until the RMS misfit to the observations changes by a share under the tolerance.
+
+    The fitted values are no guide: modes of equal size trade places without end, and to no gain.
+    """
+    values, seen = split_gaps(anomalies)
+    previous = np.inf
+    for _ in range(stopping.max_iter):
+        basis = model.basis.astype(np.float32)
+        sums, (coefficients,) = fit_and_sum(model, problem)
+        model = next_model(model, problem, sums)[0]
+        misfits = basis @ coefficients.T * seen - values
+        misfit = float(np.sqrt(np.vdot(misfits, misfits) / seen.sum()))
+        change, previous = abs(previous - misfit) / max(misfit, SMALLEST_MISFIT), misfit
+        stopping.tick()
+        if change <= stopping.tol:
+            break
+    return model, change
+
+
+def _refit(model: Model, sampled: Problem, problem: Problem) -> tuple[Array, Array]:
+    """A strongly shrunk sweep forgets the detail that `model` had seen, and the next refits it."""
+    strong = np.sqrt(max(first_shrinkage(model), model.shrinkage) * model.shrinkage)
+    for shrinkage in (strong, model.shrinkage):
+        model = sweep(replace(model, shrinkage=shrinkage), sampled)
+    return model.basis, fit_cells(model, problem)

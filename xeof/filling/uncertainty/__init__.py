@@ -1,0 +1,1 @@
+"""How far a fill can be trusted: errors, ensembles, regional means and outliers."""

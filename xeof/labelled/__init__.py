@@ -1,1 +1,0 @@
-"""From xarray objects to the core's matrices and back: CF, results, files and plots."""

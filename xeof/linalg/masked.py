@@ -1,0 +1,83 @@
+"""Many small least-squares problems at once, one for each pattern of gaps."""
+
+from functools import cache
+
+import numpy as np
+
+from xeof.engine import Array
+
+
+def split_gaps(values: Array) -> tuple[Array, Array]:
+    """The values with 0 for NaN, and a matrix of the same type that is 1 where they are seen."""
+    # Unlike `where`, a product of the bits does not branch, so ragged gaps do not slow it.
+    seen = values == values
+    zeroed = values.view(f"i{values.itemsize}") * seen
+    return zeroed.view(values.dtype), seen.astype(values.dtype)
+
+
+def fill_nan(values: Array, guess: Array) -> Array:
+    """`where(isnan(values), guess, values)`, exactly, but several times faster on ragged gaps."""
+    values = values.astype(guess.dtype, copy=False)
+    bits = f"i{guess.itemsize}"
+    filled = np.bitwise_xor(values.view(bits), guess.view(bits))
+    filled *= values != values
+    filled ^= values.view(bits)
+    return filled.view(guess.dtype)
+
+
+@cache
+def triangle(size: int) -> tuple[Array, Array]:
+    """The index pairs i <= j, in the order in which symmetric matrices are packed."""
+    return np.triu_indices(size)
+
+
+def pair_products(rows: Array) -> Array:
+    """Products of each pair of rows: (k, m) gives (k (k + 1) / 2, m).
+
+    `pair_products(A.T) @ seen` then packs the normal matrix A' diag(seen[:, j]) A of every
+    column j, by one matrix product.
+    """
+    size = len(rows)
+    rows = np.ascontiguousarray(rows)
+    products = np.empty((size * (size + 1) // 2, rows.shape[1]), rows.dtype)
+    start = 0
+    for index, row in enumerate(rows):
+        np.multiply(row, rows[index:], out=products[start : start + size - index])
+        start += size - index
+    return products
+
+
+def unpack(packed: Array, size: int) -> Array:
+    """Packed symmetric matrices (k (k + 1) / 2, m) as an array (m, k, k)."""
+    first, second = triangle(size)
+    position = np.empty((size, size), dtype=np.intp)
+    position[first, second] = position[second, first] = np.arange(len(first))
+    return packed.T[:, position]
+
+
+def solve_ridge(packed: Array, ridge: Array, rhs: Array) -> Array:
+    """Solve (G_j + diag(ridge)) x_j = rhs[:, j] for packed positive semi-definite G_j.
+
+    Cholesky's method with the systems along the last axis, so that each step is one vector
+    operation on them all. The right-hand side rides along as an extra row, which does the forward
+    substitution. Cost: k^3 / 6 multiply-adds per system.
+    """
+    size, count = rhs.shape
+    ridge = ridge.astype(rhs.dtype)
+    factor = np.empty((size, size + 1, count), rhs.dtype)
+    start = 0
+    for j in range(size):
+        column = factor[j, j:]
+        column[:-1] = packed[start : start + size - j]
+        column[-1] = rhs[j]
+        start += size - j
+        if j:
+            column -= np.einsum("pin,pn->in", factor[:j, j:], factor[:j, j])
+        # In exact arithmetic the pivot is at least the ridge.
+        column[0] = np.maximum(column[0], 0) + ridge[j]
+        column /= np.sqrt(column[0])
+    solution = np.empty_like(rhs, order="C")
+    for j in reversed(range(size)):
+        known = np.einsum("in,in->n", factor[j, j + 1 : size], solution[j + 1 :])
+        solution[j] = (factor[j, size] - known) / factor[j, j]
+    return solution

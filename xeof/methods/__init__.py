@@ -1,1 +1,0 @@
-"""The public functions, one file each: labelled data in, a result out."""

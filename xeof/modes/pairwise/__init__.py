@@ -1,0 +1,1 @@
+"""EOFs from the covariance of each pair of cells: LSEOF and RSEOF."""

@@ -1,0 +1,104 @@
+"""Fields in which each cell keeps its own autocorrelation and gaps, and shares nothing."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from xeof.engine import Array
+from xeof.fields.baseline import Terms, fit_tile
+from xeof.linalg.masked import split_gaps
+from xeof.significance.rednoise import RedNoise
+
+MOST_SAMPLES_FOR_OWN_WAVES = 1200
+CELLS_FOR_WAVES = 200
+RESTORATIONS = 4
+AMPLE_PER_TERM = 40
+
+
+@dataclass(frozen=True)
+class Surrogates:
+    """Expands each cell's series in waves, and gives each wave of each cell a random sign.
+
+    This is phase randomisation (Theiler et al. 1992) for a record that is not periodic. Shifting
+    each series round a circle joins its ends, and then red noise passes for a mode.
+    """
+
+    squares: Array
+    """Each cell's observed sum of squares."""
+    amplitudes: Array
+    waves: Array | None
+    """(sample, wave), or None for the cosine transform."""
+    terms: Terms
+    design: Array
+    gaps: Array | None
+    """NaN in the gaps and 0 elsewhere, or None if there are none."""
+
+    @classmethod
+    def of(
+        cls, observed: Array, steps: Array, terms: Terms, rng: np.random.Generator
+    ) -> "Surrogates":
+        """Prepare surrogates of (sample, cell) anomalies, from which `terms` have been removed."""
+        from scipy.fft import dct
+
+        design = terms.design()
+        gappy, short = np.isnan(observed).any(), len(observed) <= MOST_SAMPLES_FOR_OWN_WAVES
+        whole, waves = observed, None
+        if gappy or short:
+            some = observed if gappy else observed[:, :: -(-observed.shape[1] // CELLS_FOR_WAVES)]
+            noise, restored = _fit_noise(some, steps, terms, design, rng)
+            whole = noise.complete(restored, rng).astype(np.float32) if gappy else observed
+            waves = _waves(noise.covariance(), design) if short else None
+        amplitudes = dct(whole, axis=0, norm="ortho") if waves is None else waves.T @ whole
+        gaps = observed * 0 if gappy else None
+        return cls(_squares(observed), amplitudes, waves, terms, design, gaps)
+
+    def draw(self, rng: np.random.Generator) -> Array:
+        """(sample, cell) anomalies, with the same baseline removed and the same variances."""
+        from scipy.fft import idct
+
+        signs = 2 * rng.integers(2, size=self.amplitudes.shape, dtype=np.int8) - 1
+        flipped = self.amplitudes * signs
+        field = idct(flipped, axis=0, norm="ortho") if self.waves is None else self.waves @ flipped
+        if self.gaps is None and self.waves is not None:
+            return field
+        field = field if self.gaps is None else field + self.gaps
+        field = less_baseline(field, self.terms, self.design)
+        return field * np.sqrt(self.squares / np.maximum(_squares(field), 1e-30))
+
+
+def _fit_noise(
+    observed: Array, steps: Array, terms: Terms, design: Array, rng: np.random.Generator
+) -> tuple[RedNoise, Array]:
+    """The model of each cell, and the anomalies that it was fitted to.
+
+    A climatology of a short record takes much of the noise with it, which would bias the model. So
+    that part and the model are drawn in turn, each given the other.
+    """
+    noise, restored = RedNoise.fit(observed, steps, rng), observed
+    values_per_term = np.isfinite(observed).mean() * len(design) / design.shape[1]
+    for _ in range(0 if terms.is_mean or values_per_term > AMPLE_PER_TERM else RESTORATIONS):
+        restored = noise.restore(observed, design, rng)
+        noise = RedNoise.fit(restored, steps, rng)
+    return noise, restored
+
+
+def _waves(covariance: Array, design: Array) -> Array:
+    """Orthonormal series whose amplitudes are uncorrelated in that noise, less its baseline.
+
+    They are nearly cosines where steps are even, but true also to breaks in the record and to what
+    a climatology removes. Cost: O(T^3).
+    """
+    from scipy.linalg import null_space
+
+    free = null_space(design.T)
+    return (free @ np.linalg.eigh(free.T @ covariance @ free)[1]).astype(np.float32)
+
+
+def less_baseline(values: Array, terms: Terms, design: Array) -> Array:
+    """The values less the terms fitted to each cell, in float32."""
+    return (values - design @ fit_tile(values, terms, design).cells[0].T).astype(np.float32)
+
+
+def _squares(values: Array) -> Array:
+    zeroed = split_gaps(values)[0]
+    return np.einsum("ts,ts->s", zeroed, zeroed)
