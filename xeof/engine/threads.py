@@ -11,8 +11,6 @@ from typing import TypeVar
 
 from threadpoolctl import ThreadpoolController
 
-from xeof.engine.allocator import reusing_memory
-
 Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
 
@@ -52,8 +50,7 @@ def _release_blas() -> None:
 def single_threaded_blas() -> Iterator[int]:
     """Hold BLAS to one thread, and yield the number of threads that it had.
 
-    Whole fits run inside this: idle BLAS threads would spin, and slow the pool. Every kernel does,
-    so the allocator is set for kernels here too.
+    Whole fits run inside this: idle BLAS threads would spin, and slow the pool.
     """
     with _limit.lock:
         # Set on every entry: under MKL and OpenMP the limit belongs to the calling thread.
@@ -62,7 +59,6 @@ def single_threaded_blas() -> Iterator[int]:
         if _limit.holders == 0:
             for step in (_release_blas, limiter.restore_original_limits, _release_blas):
                 _limit.undo.callback(step)
-            _limit.undo.enter_context(reusing_memory())
             _limit.threads_before = limiter.get_original_num_threads().get("blas") or 1
         _limit.holders += 1
     try:
