@@ -10,7 +10,7 @@ import xarray as xr
 import xeof
 from benchmarks.common import cloudy_field, rmse, shared, table, timed
 from tests.support.noise import planted, red_noise, thinned
-from xeof.significance.refit import exact
+from xeof.significance.spectrum import exact
 
 SURROGATES = 19
 """The fewest that give a test at exactly the 5% level."""

@@ -18,7 +18,7 @@ import xeof
 from benchmarks.common import cloudy_field, peak_bytes, table, timed
 from benchmarks.out_of_core import Ocean
 from xeof.engine import Blocks, cluster
-from xeof.fields.baseline import Terms, fit_baseline
+from xeof.fields.baseline import Design, Terms
 from xeof.fields.loading import load_field
 
 SMALL, LARGE = (365, 200, 240), (365, 830, 830)
@@ -117,7 +117,7 @@ def footprint(paths):
 
 
 def mean_of(blocks):
-    fit_baseline(blocks, Terms(np.zeros(blocks.n_samples, int)))
+    Design([Terms(np.zeros(blocks.n_samples, int))], np.zeros(blocks.n_cells, int)).fit(blocks)
 
 
 def unit_costs(paths):

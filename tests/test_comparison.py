@@ -149,7 +149,7 @@ def test_it_saves_reopens_and_plots(tmp_path):
         ({"truth": TRUTH[0]}, ValueError, "truth has dimensions"),
         ({"truth": TRUTH * np.nan}, ValueError, "truth.*no observed value"),
         ({"truth": TRUTH, "validation": "random"}, ValueError, "one of the two"),
-        ({"validation": OBSERVED.isnull()}, ValueError, "holdout has no observed value"),
+        ({"validation": OBSERVED.isnull()}, ValueError, "holds out no observed value"),
         ({"validation": "cloud"}, ValueError, "'clouds'"),
         ({"n": 36}, ValueError, "from 1 to 35 modes"),
         ({"max_cells": 0.5}, ValueError, "max_cells=5000"),

@@ -20,6 +20,6 @@ def test_the_html_holds_the_same_facts_and_users_text_stays_text():
     result = sst.eof.dineof(2)
     page = ElementTree.fromstring(result._repr_html_())
     assert {node.tag for node in page.iter()} == {"div", "strong", "table", "tr", "th", "td"}
-    assert {name.text: fact.text for name, fact in page.iter("tr")} == result.facts()
+    assert {name.text: fact.text for name, fact in page.iter("tr")} == result._facts()
     assert sst.name in "".join(page.itertext())
     assert "mathjax_ignore" in page.get("class")

@@ -2,23 +2,21 @@
 
 from importlib.metadata import version
 
-from xeof import accessor, datasets, plots
-from xeof.comparing import compare
+from xeof import accessor, datasets, files, plots
+from xeof.comparison import compare
 from xeof.curves.fanova import fanova
 from xeof.curves.fanova_result import FANOVAResult
 from xeof.curves.fpca import fpca
 from xeof.curves.fpca_result import FPCAResult
 from xeof.files import open_files, read_clouds, read_gher, read_mask
-from xeof.files.saved import open_result
-from xeof.filling.fill import fill
-from xeof.filling.methods import dineof
+from xeof.filling.methods import dineof, eofs, fill
 from xeof.filling.result import FilledResult
-from xeof.messages import ConvergenceWarning
-from xeof.modes.pairwise.lseof import lseof
-from xeof.modes.pairwise.rseof import rseof
+from xeof.messages import ConvergenceWarning, InputError, InputWarning
+from xeof.modes.pairwise.methods import lseof, rseof
 from xeof.modes.pca import pca
 from xeof.modes.result import Result
-from xeof.propagation import propagate
+from xeof.propagation import Propagated, propagate
+from xeof.results import open_result
 from xeof.significance.result import Significance
 
 __version__ = version("xeof")
@@ -27,13 +25,18 @@ __all__ = [
     "FANOVAResult",
     "FPCAResult",
     "FilledResult",
+    "InputError",
+    "InputWarning",
+    "Propagated",
     "Result",
     "Significance",
     "accessor",
     "compare",
     "datasets",
     "dineof",
+    "eofs",
     "fanova",
+    "files",
     "fill",
     "fpca",
     "lseof",

@@ -6,13 +6,11 @@ from typing import Any
 
 import xarray as xr
 
-from xeof.comparing import compare
+from xeof.comparison import compare
 from xeof.curves.fanova import fanova
 from xeof.curves.fpca import fpca
-from xeof.filling.fill import fill
-from xeof.filling.methods import dineof
-from xeof.modes.pairwise.lseof import lseof
-from xeof.modes.pairwise.rseof import rseof
+from xeof.filling.methods import dineof, eofs, fill
+from xeof.modes.pairwise.methods import lseof, rseof
 from xeof.modes.pca import pca
 
 
@@ -34,6 +32,7 @@ class EOFAccessor:
 
     compare = _delegate(compare)
     dineof = _delegate(dineof)
+    eofs = _delegate(eofs)
     fanova = _delegate(fanova)
     fill = _delegate(fill)
     fpca = _delegate(fpca)

@@ -4,8 +4,10 @@ import numpy as np
 import xarray as xr
 
 from xeof.fields import cf
+from xeof.parameters import SHARE, checked
 
 
+@checked(gaps=SHARE)
 def beckers_rixen(noise: float = 0.1, gaps: float = 0.5, seed: int = 0) -> xr.Dataset:
     """The test field of Beckers and Rixen (2003), at 100 times and 50 points.
 
@@ -24,7 +26,7 @@ def beckers_rixen(noise: float = 0.1, gaps: float = 0.5, seed: int = 0) -> xr.Da
         truth += np.tanh(steepness * x) * np.cos(frequency * t)
     rng = np.random.default_rng(seed)
     noisy = truth * (1 + noise * rng.uniform(-1, 1, truth.shape))
-    hidden = rng.permutation(truth.size).reshape(truth.shape) < _count(gaps, truth.size, "gaps")
+    hidden = rng.permutation(truth.size).reshape(truth.shape) < round(gaps * truth.size)
     fields = {"truth": truth, "noisy": noisy, "observed": np.where(hidden, np.nan, noisy)}
     return xr.Dataset(
         {name: (("time", "x"), values) for name, values in fields.items()},
@@ -32,6 +34,7 @@ def beckers_rixen(noise: float = 0.1, gaps: float = 0.5, seed: int = 0) -> xr.Da
     )
 
 
+@checked(cover=SHARE)
 def clouds(
     like: xr.DataArray, cover: float = 0.5, *, dim: str | None = None, seed: int = 0
 ) -> xr.DataArray:
@@ -53,13 +56,7 @@ def clouds(
         noise = rng.standard_normal(like.shape, dtype=np.float32)
         noise = gaussian_filter(noise, widths * in_space, mode="wrap")
         depth = depth + share * noise / (noise.std() or 1)
-    count = _count(cover, like.size, "cover")
+    count = round(cover * like.size)
     limit = np.partition(depth.ravel(), count)[count] if count < like.size else np.inf
     attrs = {"long_name": "generated clouds"}
     return xr.DataArray(depth < limit, like.coords, like.dims, "cloud", attrs)
-
-
-def _count(share: float, size: int, keyword: str) -> int:
-    if not 0 <= share <= 1:
-        raise ValueError(f"{keyword}={share!r} must be a share from 0 to 1, as in {keyword}=0.4.")
-    return round(share * size)

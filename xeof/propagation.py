@@ -1,7 +1,7 @@
 """`xeof.propagate`."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -9,7 +9,8 @@ import xarray as xr
 
 from xeof.engine import Array
 from xeof.fields.grid import align
-from xeof.linalg import propagation as core
+from xeof.linalg.propagation import covariance_root, first_order, monte_carlo
+from xeof.parameters import checked, choice, whole
 
 EXAMPLE = "as in xeof.propagate(np.prod, [2.0, 3.0], [[0.04, 0.01], [0.01, 0.09]])"
 
@@ -29,12 +30,13 @@ class Propagated(NamedTuple):
         return self.value.copy(data=error) if isinstance(self.value, xr.DataArray) else error[()]
 
 
+@checked(method=choice("linear", "monte_carlo"), size=whole(2, example=20_000))
 def propagate(
     f: Callable[[Any], Any],
     values: Any,
     cov: Any,
     *,
-    method: str = "linear",
+    method: Literal["linear", "monte_carlo"] = "linear",
     size: int = 20_000,
     seed: int = 0,
 ) -> Propagated:
@@ -67,10 +69,6 @@ def propagate(
     >>> float(value), round(float(variance), 6)
     (6.0, 0.84)
     """
-    if method not in ("linear", "monte_carlo"):
-        raise ValueError(f"method={method!r} must be 'linear' or 'monte_carlo'.")
-    if size < 2:
-        raise ValueError(f"size={size} must be at least 2 draws, as in size=20000.")
     if isinstance(values, Mapping):
         raise TypeError(
             "values must be an array or a DataArray. Name the inputs by its labels, as in "
@@ -91,7 +89,7 @@ def propagate(
     if not (np.isfinite(centre).all() and np.isfinite(matrix).all()):
         raise ValueError(f"values and cov must be finite, {EXAMPLE}.")
     matrix = matrix.reshape(centre.size, centre.size)
-    root = core.covariance_root(matrix, single=np.asarray(cov).dtype == np.float32)
+    root = covariance_root(matrix, single=np.asarray(cov).dtype == np.float32)
 
     def call(flat: Array) -> Any:
         shaped = flat.reshape(centre.shape).copy()
@@ -105,9 +103,9 @@ def propagate(
     if dtype.kind == "c":
         raise ValueError("f must be real. Return the real and imaginary parts as two values.")
     if method == "linear":
-        mean, covariance = core.first_order(flat, centre.ravel(), matrix, dtype == np.float32)
+        mean, covariance = first_order(flat, centre.ravel(), matrix, dtype == np.float32)
     else:
-        mean, covariance = core.monte_carlo(flat, centre.ravel(), root, size, seed)
+        mean, covariance = monte_carlo(flat, centre.ravel(), root, size, seed)
     if not (np.isfinite(mean).all() and np.isfinite(covariance).all()):
         where = "near the values" if method == "linear" else "for some draws"
         raise ValueError(f"f is not finite {where}, so it has no covariance. Check its domain.")

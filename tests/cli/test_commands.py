@@ -22,7 +22,7 @@ from tests.support.archives import (
     write_level3,
     xeof_command,
 )
-from xeof.cli import writing
+from xeof.files import Input
 
 FIELD, FULL = gappy(), truth()
 FORMS = st.builds(
@@ -139,7 +139,7 @@ def test_a_mask_may_vary_in_time():
 def test_a_sample_dimension_may_be_named_or_pooled():
     members = xr.concat([FULL, truth(seed=1)], "run").rename(time="step").drop_vars("step")
     members.to_netcdf("runs.nc")
-    assert "as in --dim 'run'" in xeof_command("eofs", "runs.nc", "out.nc", status=1).stderr
+    assert "as in --dim run" in xeof_command("eofs", "runs.nc", "out.nc", status=1).stderr
     xeof_command("eofs", "runs.nc", "out.nc", "-n", 2, "--dim", "run", "--dim", "step")
     wanted = members.eof.pca(2, dim=("run", "step"))
     xr.testing.assert_allclose(xeof.open_result("out.nc").pcs, wanted.pcs)
@@ -192,8 +192,8 @@ def test_eofs_reads_a_large_record_once(reads):
 
 
 def test_a_large_fill_is_written_in_one_pass(expected, reads, monkeypatch):
-    write = writing.write_dataset
-    monkeypatch.setattr(writing, "write_dataset", lambda *given: reads.clear() or write(*given))
+    write = Input.write
+    monkeypatch.setattr(Input, "write", lambda *given: reads.clear() or write(*given))
     xeof_command("fill", "days", "out.nc", "-n", 3)
     assert len(reads) <= 24
     output = xr.load_dataset("out.nc")

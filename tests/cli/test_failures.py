@@ -1,6 +1,7 @@
 """A run that fails says why in one line, and leaves every file as it was."""
 
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -74,10 +75,10 @@ MISTAKES = {
     "fill a.nc out.nc --mask sea": "neither a file nor one of the variables",
     "fill a.nc out.nc --mask b.nc": "must hold 1 where",
     "fill a.nc out.nc --mask text.nc": "text.nc is not NetCDF",
-    "fill a.nc out.nc --dim depth": "For example: --dim 'time'",
+    "fill a.nc out.nc --dim depth": "For example: --dim time",
     "fill a.nc out.nc -n 40": "-n 40 is out of range",
     "fill a.nc out.nc -n many": "not a valid integer",
-    "fill a.nc out.nc --bounds 3 1": "as in --bounds 0 100 or --bounds -1.8 inf",
+    "fill a.nc out.nc --bounds 3 1": "as in --bounds -1.8 inf",
     "fill a.nc out.nc --box 0 10 0 10": "as in --box -10 30 35 60",
     "fill a.nc out.nc --period 1990 1991": "--period 1990 1991 holds no sample",
     "fill a.nc out.nc --colour": "No such option",
@@ -142,7 +143,8 @@ posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals and l
 @posix
 def test_a_full_disk(untouched):
     run = run_process("import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (9000, 9000))")
-    assert (run.returncode, run.stderr) == (1, "Error: out.nc: File too large.\n")
+    assert run.returncode == 1
+    assert re.fullmatch(r"Error: Cannot write out.nc .* MB free, may be full .*\n", run.stderr)
 
 
 SIGNAL_WHILE_WRITING = """

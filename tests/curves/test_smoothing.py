@@ -41,7 +41,7 @@ def test_splines_solve_the_penalised_problem_and_gcv_finds_its_minimum():
     noise = np.random.default_rng(1).normal(0, 0.3, (8, 80))
     curves = xr.DataArray(np.sin(x) + noise, {"x": x}, ("site", "x"))
     result = fpca(curves, 1, dim="x", n_basis=20)
-    plain, fine = BSpline(result.basis.spline[0], np.eye(20), 3), np.linspace(x[0], x[-1], 20001)
+    plain, fine = BSpline(result.fit.frame.basis.spline[0], np.eye(20), 3), np.linspace(x[0], x[-1], 20001)
     design, curvature = plain(x), plain(fine, 2)
     penalty = curvature.T @ curvature * (fine[1] - fine[0])
 

@@ -17,7 +17,20 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from threadpoolctl import threadpool_info, threadpool_limits
 
-from xeof.engine import Blocks, Partial, PerCell, chunks, hold, rechunk, resources, thread_map
+from xeof.engine import (
+    Blocks,
+    Partial,
+    PerCell,
+    PerSample,
+    PerValue,
+    blend,
+    chunks,
+    hold,
+    rechunk,
+    resources,
+    thread_map,
+    total,
+)
 from xeof.engine.scratch import Mosaic
 from xeof.engine.threads import AHEAD, single_threaded_blas
 from xeof.engine.tiles import Cut, Tiles
@@ -52,7 +65,7 @@ def test_a_rechunk_through_scratch_moves_every_value(before, after):
 def test_chunks_may_be_empty():
     array = da.from_array(VALUES, ((2,), (4, 0, 7), (9,), (0, 14)))
     assert_array_equal(hold(array), VALUES)
-    assert_allclose(tiles_of(False).blend(same, *operands(), array), VALUES, atol=1e-6)
+    assert_allclose(blend(tiles_of(False), same, {"values": PerValue(array)}), VALUES, atol=1e-6)
 
 
 def test_offsets_pass_32_bits():
@@ -160,11 +173,12 @@ def tiles_of(periodic):
     return Tiles((Cut.of(2, 1), Cut.of(11, 6, 2), Cut.of(9, 7, 2), Cut.of(14, 8, 4, periodic)))
 
 
-def operands():
-    return np.arange(11.0)[:, None], VALUES[:, 0, :, :, None]
+def operands(values):
+    series, maps = np.arange(11.0)[:, None], VALUES[:, 0, :, :, None]
+    return {"series": PerSample(series), "maps": PerCell(maps), "values": PerValue(values)}
 
 
-def same(windows, series, maps, values):
+def same(windows, values):
     return values
 
 
@@ -175,12 +189,15 @@ def smeared(windows, series, maps, values):
 @given(own=any_chunks, periodic=st.booleans(), memory=st.sampled_from([1, "1 GB"]))
 def test_tiles_blend_alike_in_memory_on_dask_and_through_scratch(own, periodic, memory):
     tiles, lazy = tiles_of(periodic), da.from_array(VALUES, own)
-    assert_allclose(tiles.blend(same, *operands(), VALUES), VALUES, atol=1e-6)
+    assert_allclose(blend(tiles, same, {"values": PerValue(VALUES)}), VALUES, atol=1e-6)
     with dask.config.set({"xeof.memory": memory}):
-        blended = tiles.blend(smeared, *operands(), lazy)
-        totals = [tiles.total(lambda *a: a[-1].sum(), *operands(), f) for f in (lazy, VALUES)]
+        blended = blend(tiles, smeared, operands(lazy))
+        totals = [
+            total(tiles, lambda _, values: values.sum(), {"values": PerValue(f)})
+            for f in (lazy, VALUES)
+        ]
     assert blended.chunks == own
-    assert_allclose(blended, tiles.blend(smeared, *operands(), VALUES), atol=1e-5)
+    assert_allclose(blended, blend(tiles, smeared, operands(VALUES)), atol=1e-5)
     assert totals[0] == totals[1]
 
 
@@ -209,9 +226,9 @@ def test_blocks_give_the_same_results_wherever_they_are(place, request, monkeypa
     with context[place]():
         blocks, report = Blocks.load(keep_positive, [da.from_array(VALUES, 6), VALUES], 2)
         assert bool(scratch()) == (place in ("scratch", "processes"))
-        (total,), (by_cell,) = blocks.map(project, PerCell(weights))
+        (summed,), (by_cell,) = blocks.map(project, weights=PerCell(weights))
         assert_array_equal(blocks.take(np.array([5, 2])), matrix[:, keep][:, [5, 2]])
     assert report.sums == (keep.sum(),)
     assert_array_equal(report.cells[0], keep)
-    assert_allclose(total, matrix[:, keep] @ weights)
+    assert_allclose(summed, matrix[:, keep] @ weights)
     assert_allclose(by_cell, matrix[:, keep].sum(axis=0) * weights, atol=1e-4)

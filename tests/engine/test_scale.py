@@ -136,9 +136,9 @@ def test_chunks_are_joined_whatever_makes_them(cluster, monkeypatch, source):
 def test_the_scheduler_keeps_nothing_of_a_pass(cluster, monkeypatch):
     tasks, plain = [], Blocks.map
 
-    def counted(self, *arguments):
-        found = plain(self, *arguments)
-        if self.on_dask:
+    def counted(self, kernel, **operands):
+        found = plain(self, kernel, **operands)
+        if self.client:
             client.sync(client.scheduler.identity)
             tasks.append(sum(task.state == "memory" for task in cluster.scheduler.tasks.values()))
         return found

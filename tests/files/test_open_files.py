@@ -48,7 +48,7 @@ def test_level3_maps_are_dated_by_their_attributes(tmp_path, lazy):
         "time_coverage_start": "2000-01-01T00:00:00.000Z",
         "time_coverage_end": "2001-12-01T23:00:00.000Z",
     }
-    assert [part.name for part in record.fillna(290).eof.pca(2).layout.parts] == ["sst"]
+    assert list(record.fillna(290).eof.pca(2).patterns) == ["sst"]
 
 
 def test_each_file_may_count_time_from_its_own_date(tmp_path):

@@ -7,7 +7,7 @@ import xarray as xr
 
 import xeof
 from tests.support.archives import gappy, truth
-from xeof.files.saved import replacing
+from xeof.files import replacing
 
 FULL = truth()
 ATTRS = {"flag": True, "none": None, "nested": {"a": [1]}, "a/b": 1, "a b": "é", "empty": ""}
@@ -39,10 +39,11 @@ def reopened(result, folder, **options):
 def assert_same(one, other):
     assert type(one) is type(other)
     assert repr(one) == repr(other)
-    xr.testing.assert_identical(one.saved()[0], other.saved()[0])
+    xr.testing.assert_identical(one.to_dataset(), other.to_dataset())
     xr.testing.assert_identical(one.reconstruct(), other.reconstruct())
-    for name, variable in one.state.variables.items():
-        assert variable.dtype == other.state[name].dtype or variable.dtype.kind in "UO", name
+    saved = other.to_dataset()
+    for name, variable in one.to_dataset().variables.items():
+        assert variable.dtype == saved[name].dtype or variable.dtype.kind in "UO", name
 
 
 @pytest.mark.parametrize("form", FORMS)

@@ -11,17 +11,20 @@ from scipy.ndimage import gaussian_filter
 
 import xeof
 from tests.support.fields import cloudy, eddies, rmse
+from xeof.engine import PerValue, blend
 from xeof.engine.tiles import Cut, Tiles
-from xeof.filling import geometry
-from xeof.filling.kriging.solver import Covariance, _basis, fit_covariance, krige
-from xeof.filling.kriging.stage import Stage, correct
-from xeof.filling.lattice import Lattice
-from xeof.filling.tile import Tile
+from xeof.filling import fitting
+from xeof.filling.kriging.covariance import SCALES, Covariance, fit_covariance
+from xeof.filling.kriging.solver import Schedule, _basis, krige
+from xeof.filling.kriging.stage import Kriging, Term
+from xeof.filling.tiles.geometry import Tiling
+from xeof.filling.tiles.lattice import Lattice
+from xeof.filling.tiles.tile import Tile
 
 
 def geometry_of(field, **keywords):
-    result = field.eof.pca(1, **keywords)
-    return Lattice.of(result.weights, result.layout.parts[0], result.layout.samples).geometry
+    layout = field.eof.pca(1, **keywords).fit.layout
+    return Lattice.of(layout, layout.parts[0], fitting.TILING).geometry
 
 
 @pytest.fixture(scope="module")
@@ -91,7 +94,9 @@ def test_nothing_leaks_through_a_wall_of_land(wall):
     tile = Tile.of(values, np.ones((1, 1)), maps, 1, 1.0, (None, np.arange(12), np.arange(21)))
     weights = np.zeros((9, 10))
     weights[0, 5] = 1
-    beyond = correct(tile, [Stage("modes", weights, 1, 16)])[0, :, 9]
+    beyond = Kriging([Term("modes", Covariance(SCALES, weights, 1), Schedule(16))]).predict(tile)[
+        0, :, 9
+    ]
     assert (beyond == 0).all() if wall else (beyond > 0.5).all()
 
 
@@ -142,8 +147,7 @@ def test_many_tiles_give_one_answer_on_a_cluster(cluster):
 
 
 def test_tiles_cost_no_accuracy(truth, gappy, result, monkeypatch):
-    monkeypatch.setattr(geometry, "OVERLAP_CELLS", 12)
-    monkeypatch.setattr(geometry.Geometry.tiles, "__defaults__", (24, 72, True))
+    monkeypatch.setattr(fitting, "TILING", Tiling(side=24, overlap=12))
     assert len(geometry_of(truth).tiles().keys) == 2
     assert rmse(gappy.eof.fill(6).filled, truth) < 1.1 * rmse(result.filled, truth)
 
@@ -156,8 +160,7 @@ def test_blending_the_identity_is_the_identity(times, nx, overlap, periodic, laz
     cuts = Cut.of(2, 1), Cut.of(times, 12, overlap), Cut.of(1, 1), Cut.of(nx, 12, overlap, periodic)
     values = np.random.default_rng(0).standard_normal((2, times, 1, nx))
     field = dask.array.from_array(values, 5) if lazy else values
-    operands = np.empty((times, 0)), np.empty((2, 1, nx, 0)), field
-    blended = Tiles(cuts).blend(lambda windows, series, maps, tile: tile, *operands)
+    blended = blend(Tiles(cuts), lambda windows, tile: tile, {"tile": PerValue(field)})
     np.testing.assert_allclose(blended, values, atol=1e-5)
 
 
@@ -165,7 +168,7 @@ def test_the_solver_approaches_exact_kriging():
     rng = np.random.default_rng(0)
     weights = np.zeros((9, 10))
     weights[0, 0], weights[2, 3] = 0.02, 1
-    covariance, shape = Covariance(weights, 1), (6, 10, 12)
+    covariance, shape = Covariance(SCALES, weights, 1), (6, 10, 12)
     bases = [_basis((1.0,) * (size - 1)) for size in shape]
     vectors = np.kron(np.kron(bases[0][1], bases[1][1]), bases[2][1]).astype(float)
     spectrum = covariance.spectrum([values for values, _ in bases]).ravel()
@@ -174,7 +177,9 @@ def test_the_solver_approaches_exact_kriging():
     matrix = vectors * spectrum @ vectors.T
     exact = matrix[:, seen] @ np.linalg.solve(matrix[seen][:, seen], field[seen])
     operands = [(a * seen).reshape(shape).astype("f4") for a in (field, 1)]
-    found = krige(*operands, tuple(np.arange(size) for size in shape), covariance, 48).ravel()
+    found = krige(
+        *operands, tuple(np.arange(size) for size in shape), covariance, Schedule(48)
+    ).ravel()
     assert rmse(found[~seen], exact[~seen]) < 0.01 * rmse(exact[~seen], field[~seen])
 
 
@@ -247,7 +252,7 @@ def test_max_gap_leaves_long_gaps_open(truth, max_gap, lazy):
     "keywords", [{"min_coverage": 5}, {"max_gap": -1}, {"max_gap": 1.5}, {"max_gap": "soon"}]
 )
 def test_bad_limits_show_a_valid_call(gappy, keywords):
-    with pytest.raises(ValueError, match=f"as in {next(iter(keywords))}="):
+    with pytest.raises(ValueError, match=rf"as in (fill\()?{next(iter(keywords))}="):
         gappy.eof.fill(**keywords)
 
 

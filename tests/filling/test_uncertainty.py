@@ -1,12 +1,14 @@
 """Errors, intervals, ensembles, regional means, outliers and new images."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import xarray as xr
 
 import xeof
 from tests.support.fields import cloudy, eddies, ocean, rmse
-from xeof.filling import geometry
+from xeof.filling.tiles.geometry import Tiling
 
 
 def covered(estimate, error, truth):
@@ -76,7 +78,7 @@ def test_intervals(result, logged):
     lower, upper = logged.interval(0.95)
     np.testing.assert_allclose(lower * upper, logged.filled**2)
     assert upper.attrs["units"] == "mg m-3"
-    with pytest.raises(ValueError, match=r"interval\(0.95\)"):
+    with pytest.raises(ValueError, match=r"interval\(level=0.95\)"):
         result.interval(95)
 
 
@@ -177,12 +179,15 @@ def test_errors_hold_in_scattered_gaps_that_are_smaller_than_any_rehearsed(share
     assert 0.93 < covered(result.filled, result.error, truth) < 0.97
 
 
-def test_the_tiles_of_unrelated_cells_leave_no_trace_in_the_errors(gappy, monkeypatch):
+def test_the_tiles_of_unrelated_cells_leave_no_trace_in_the_errors(gappy):
     bins = gappy.stack(bin=("lat", "lon")).reset_index("bin")
     result = bins.eof.dineof(4)
     whole = result.error
-    monkeypatch.setattr(geometry, "UNRELATED_CELLS", 40)
-    cut = xeof.FilledResult(result.state, result.settings, result.layout).error
+    fit = result.fit
+    pipeline = replace(fit.pipeline, tiling=Tiling(unrelated_cells=40))
+    cut = xeof.FilledResult(
+        replace(fit, pipeline=pipeline, field=replace(fit.field, error=None))
+    ).error
     xr.testing.assert_allclose(cut, whole, rtol=1e-4)
 
 

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from xeof.modes.pairwise import covariance
-from xeof.modes.pairwise.covariance import Covariance, Overlaps
+from xeof.modes.pairwise.covariance import Overlaps, PairwiseCovariance
 
 
 def gappy(cells, samples, share, seed=0):
@@ -37,7 +37,7 @@ def test_products_do_not_depend_on_what_is_held(share, cells, samples, held, kee
         patch.setattr(covariance, "HELD_ENTRIES", held)
         overlaps = Overlaps(seen, keep)
         for _ in range(2):
-            matrix = Covariance(values, overlaps, np.float64, lambda: None)
+            matrix = PairwiseCovariance(values, overlaps, np.float64, lambda: None)
             np.testing.assert_allclose(matrix.times(vectors), expected @ vectors, atol=1e-10)
             np.testing.assert_allclose(matrix.whole(), expected, atol=1e-13)
 
@@ -45,5 +45,7 @@ def test_products_do_not_depend_on_what_is_held(share, cells, samples, held, kee
 @pytest.mark.parametrize("unit", [1e-30, 1e30])
 def test_float32_copes_with_any_units(unit):
     values, seen = gappy(20, 30, 0.6)
-    matrix = Covariance(values * unit, Overlaps(seen, False), np.float32, lambda: None).whole()
+    matrix = PairwiseCovariance(
+        values * unit, Overlaps(seen, False), np.float32, lambda: None
+    ).whole()
     np.testing.assert_allclose(matrix / unit**2, by_definition(values, seen), atol=1e-5)

@@ -16,6 +16,7 @@ from xeof import lseof, rseof
 from xeof.engine import Blocks
 from xeof.modes.pairwise import covariance
 from xeof.modes.pairwise import solver as pairwise
+from xeof.modes.pairwise.methods import Lseof, Rseof
 
 both = pytest.mark.parametrize("method", [lseof, rseof])
 SMALL, LARGE = {"ny": 8, "nx": 10}, {"ny": 24, "nx": 25}
@@ -267,18 +268,19 @@ def test_a_dataset_saves_reopens_and_plots(method, tmp_path):
     result = method(data, 2)
     result.to_netcdf(tmp_path / "modes.nc")
     reopened = xeof.open_result(tmp_path / "modes.nc")
-    assert reopened.settings["method"] == method.__name__
+    assert reopened.method == method.__name__
     xr.testing.assert_identical(reopened.reconstruct(), result.reconstruct())
     xr.testing.assert_identical(data, before)
     assert reopened.plot().axes
 
 
-@pytest.mark.parametrize("method", [pairwise.lseof, pairwise.rseof])
+@pytest.mark.parametrize("method", [Lseof(), Rseof()], ids=["lseof", "rseof"])
 def test_scores_of_the_training_data_are_the_fitted_ones(reference, method):
     values = (reference["observed"] - reference["observed"].mean("time")).values
     values[3] = np.nan
     anomalies, area = Blocks.split(values), np.linspace(0, 2, 50)
-    modes = method(anomalies, area, 6)
-    scores = pairwise.gappy_scores(anomalies, area, modes.vectors, method is pairwise.rseof)
+    gappy = pairwise.Gappy.gather(anomalies, area, False, lambda: None)
+    modes = gappy.modes(method.expansion(gappy, 6))
+    scores = pairwise.gappy_scores(anomalies, area, modes.vectors, method.deflates)
     assert np.isnan(scores[3]).all()
     np.testing.assert_allclose(scores, modes.pcs * np.sqrt(modes.variance), atol=1e-10)

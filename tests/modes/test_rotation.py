@@ -71,12 +71,12 @@ def test_varimax_separates_two_regions():
 @pytest.mark.parametrize("method", METHODS)
 def test_a_rotated_result_keeps_its_class_its_reconstruction_and_its_rule(method, kind, tmp_path):
     field, result = fitted(method)
-    before = result.state.copy(deep=True)
+    before = result.to_dataset()
     rotated = reopened(result.rotate(kind).orient({"lat": 10, "lon": 200}), tmp_path)
-    xr.testing.assert_identical(result.state, before)
+    xr.testing.assert_identical(result.to_dataset(), before)
     assert type(rotated) is type(result)
     assert kind in repr(rotated)
-    assert set(before) < set(rotated.state)
+    assert set(before) < set(rotated.to_dataset())
     assert abs(rotated.patterns - result.patterns).max() > 0.1
     assert (rotated.variance.diff("mode") < 0).all()
     xr.testing.assert_allclose(rotated.reconstruct(), result.reconstruct())

@@ -14,7 +14,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 from tests.support.fields import cloudy, ocean
 from xeof import plots
 from xeof.plots.maps import LAND
-from xeof.significance.north import north_errors
 
 
 @pytest.fixture(autouse=True)
@@ -191,7 +190,7 @@ def test_the_scree_plot_has_north_s_bars(eofs):
     share = 100 * eofs.variance_fraction
     assert_allclose(line.get_ydata().astype(float), share)
     halves = [np.ptp(bar[:, 1]) / 2 for bar in bars.get_segments()]
-    assert_allclose(halves, share * north_errors(eofs) / eofs.variance)
+    assert_allclose(halves, share * eofs.north_error / eofs.variance)
 
 
 def test_rotated_modes_are_named_so_and_have_no_bars(eofs):

@@ -8,11 +8,11 @@ from tests.support.fields import cloudy, ocean
 from tests.support.noise import planted, red_noise, thinned
 from tests.support.results import METHODS, fitted, panels, reopened, suited
 from xeof.engine import Blocks
-from xeof.fields.baseline import Terms
+from xeof.fields.baseline import Design, Terms
 from xeof.significance.bootstrap import draw_rows, pattern_intervals
-from xeof.significance.north import effective_samples, north_errors
-from xeof.significance.refit import exact
-from xeof.significance.resampling import Record
+from xeof.significance.north import north_errors
+from xeof.significance.resampling import Observed
+from xeof.significance.spectrum import exact
 from xeof.significance.surrogates import Surrogates
 
 QUICK = {"permutations": 19, "resamples": 20}
@@ -26,15 +26,15 @@ def lag_one(values):
 def test_norths_errors_match_the_scatter_of_eigenvalues(memory):
     results = [planted(300, 10, memory, seed)[0].eof.pca(1) for seed in range(60)]
     scatter = np.std([result.variance[0] for result in results])
-    assert np.mean([north_errors(r)[0] for r in results]) == pytest.approx(scatter, rel=0.2)
+    assert np.mean([r.north_error[0] for r in results]) == pytest.approx(scatter, rel=0.2)
 
 
 def test_effective_samples_follow_time_and_not_cells():
     field = planted(2000, 8, 0.8)[0]
     expected = 2000 * (1 - 0.64) / (1 + 0.64)
-    assert effective_samples(field.eof.pca(1))[0] == pytest.approx(expected, rel=0.15)
+    assert north_errors(field.eof.pca(1).fit)[1].values[0] == pytest.approx(expected, rel=0.15)
     assert (
-        effective_samples(field.drop_vars("time").rename(time="member").eof.pca(1, dim="member"))
+        north_errors(field.drop_vars("time").rename(time="member").eof.pca(1, dim="member").fit)[1]
         == 2000
     )
 
@@ -114,7 +114,13 @@ def test_the_bootstrap_equals_refitting_each_resample():
     values = planted(80, 30, 0.0)[0].values
     values -= values.mean(axis=0)
     area, ones = np.linspace(0.5, 1.5, 30), np.ones(79)
-    record = Record.of(Blocks.split(values), area, ones, Terms(np.zeros(80, int)), exact)
+    record = Observed.of(
+        Blocks.split(values),
+        area,
+        ones,
+        Design([Terms(np.zeros(80, int))], np.zeros(30, int)),
+        exact,
+    )
     pcs = exact(values, area, ones, 2).pcs
     patterns, draws = values.T @ pcs / 79, draw_rows(80, 4, 21, np.random.default_rng(0))
     resampled = record.bootstrap(values, area, pcs, draws, lambda: None)
@@ -153,8 +159,8 @@ def test_storage_does_not_change_the_tests_but_the_seed_does(method, cluster):
     stored = field.transpose().isel(lat=slice(None, None, -1), time=slice(None, None, -1))
     with Client(cluster):
         tests = getattr(xeof, method)(stored.chunk(time=20), 3).significance(cells=50, **QUICK)
-    same = tests.state.sortby("lat").transpose("quantile", "mode", "lat", "lon")
-    xr.testing.assert_allclose(same, expected.state, rtol=1e-3, atol=1e-4)
+    same = tests.to_dataset().sortby("lat").transpose("quantile", "mode", "lat", "lon")
+    xr.testing.assert_allclose(same, expected.to_dataset(), rtol=1e-3, atol=1e-4)
     other = result.significance(cells=50, seed=1, **QUICK)
     assert (other.null_fraction != expected.null_fraction).all()
 
@@ -163,14 +169,14 @@ def test_a_reopened_result_is_tested_on_the_same_data_only(tmp_path):
     field, result = fitted("pca")
     saved = reopened(result, tmp_path)
     xr.testing.assert_allclose(
-        saved.significance(field, **QUICK).state, result.significance(**QUICK).state
+        saved.significance(field, **QUICK).to_dataset(), result.significance(**QUICK).to_dataset()
     )
     for data, message in ((None, "does not hold its data"), (ocean(seed=1), "not what it was")):
         with pytest.raises(ValueError, match=message):
             saved.significance(data)
     filled = fitted("dineof")[1]
     again = reopened(filled, tmp_path).significance(**QUICK)
-    xr.testing.assert_allclose(again.state, filled.significance(**QUICK).state)
+    xr.testing.assert_allclose(again.to_dataset(), filled.significance(**QUICK).to_dataset())
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -182,7 +188,7 @@ def test_awkward_records_give_finite_tests(method):
     winters = field.sel(time=field.time.dt.season == "DJF")
     result = getattr(xeof, method)(winters, 2, anomaly="month", weights=(field.lat > 0) * 1.0)
     tests = result.significance(**QUICK)
-    assert np.isfinite(tests.state.drop_vars("pattern_interval").to_dataarray()).all()
+    assert np.isfinite(tests.to_dataset().drop_vars("pattern_interval").to_dataarray()).all()
     assert tests.pattern_interval.count() == 2 * result.patterns.count()
 
 

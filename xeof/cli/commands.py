@@ -1,27 +1,16 @@
 """The commands."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import click
 import xarray as xr
 
 import xeof
-from xeof.cli import figures
-from xeof.cli import options as shared
-from xeof.cli.applying import applied
+import xeof.cli.options as shared
 from xeof.cli.job import Job, refuse
 from xeof.cli.messages import Program
-from xeof.cli.metadata import filled_dataset
-from xeof.cli.reading import holdout_keywords, keywords, read_truth
-from xeof.fields.anomalies import Removal
-from xeof.fields.loading import load_field
-from xeof.filling.fitting import fill_gaps
-from xeof.filling.lowrank.stage import Request
-from xeof.filling.result import FilledResult
-from xeof.modes.pca import pca_of
-from xeof.modes.result import Result
-from xeof.progress import progress_bar
 
 FITTING_OPTIONS = (
     *("n", "log", "log_var", "anomaly", "base_period", "detrend", "standardize", "no_weights"),
@@ -71,15 +60,15 @@ def fill(paths: Sequence[str], **options: Any) -> None:
     job = Job(paths, options)
     source = job.source
     if job.model is not None:
-        output = filled_dataset(source, *applied(job.model, source))
+        output = source.filled(job.model.apply(source.data, source.mask))
         job.say(f"applied {job.model.heading}")
         job.write(output)
-        job.plot(lambda: figures.last_image(output, source.names[0], source.dims))
+        newest = output.isel({dim: [-1] for dim in source.dims})
+        job.plot(lambda: xeof.plots.snapshot(newest)[0].figure)
         return
-    given = keywords(source, options) | holdout_keywords(source, options)
-    result = xeof.fill(source.data, options["n"], **given, progress=job.progress)
+    result = xeof.fill(source.data, options["n"], **job.keywords(), progress=job.progress)
     job.summarize(result)
-    job.write(filled_dataset(source, result.filled, result.error, result.was_filled))
+    job.write(source.filled(result))
     if options["save_model"]:
         job.write(result.without_field().to_dataset(), options["save_model"])
     job.plot(lambda: xeof.plots.snapshot(result)[0].figure)
@@ -105,9 +94,16 @@ def eofs(paths: Sequence[str], method: str | None, **options: Any) -> None:
     if method in ("pca", "lseof", "rseof"):
         refuse(options, FILLING_OPTIONS, f"on {method}")
     job = Job(paths, options)
-    result = _fit(job, method)
+    given: Any = job.keywords() | ({} if method == "pca" else {"progress": job.progress})
+    fit = (
+        partial(xeof.dineof, classic=True)
+        if method == "classic"
+        else getattr(xeof, method or "eofs")
+    )
+    result = fit(job.source.data, options["n"], **given)
     job.summarize(result)
-    job.write((result.without_field() if isinstance(result, FilledResult) else result).to_dataset())
+    model = result.without_field() if isinstance(result, xeof.FilledResult) else result
+    job.write(model.to_dataset())
     job.plot(result.plot)
 
 
@@ -128,9 +124,8 @@ def compare(paths: Sequence[str], **options: Any) -> None:
     if options["truth"]:
         refuse(options, ["clouds"], "with --truth")
     job = Job(paths, options, writes=len(paths) > 1)
-    source = job.source
-    given = keywords(source, options) | holdout_keywords(source, options)
-    truth = read_truth(source, options) if options["truth"] else None
+    source, given = job.source, job.keywords()
+    truth = job.read(options["truth"], like=source).data if options["truth"] else None
     compared = xeof.compare(source.data, truth, n=options["n"], **given, progress=job.progress)
     job.say(f"least RMSE against {'held-out values' if truth is None else 'the truth'}")
     for curve in compared["rmse"].transpose("algorithm", "n"):
@@ -156,24 +151,7 @@ def project(paths: Sequence[str], center: Any, **options: Any) -> None:
     """Write to OUT the PCs of IN on the EOFs of a saved model. IN may have gaps."""
     job = Job(paths, options)
     assert job.model is not None
-    pcs = job.model.project(job.source.for_model(job.model), center=center)
+    pcs = job.model.project(job.source.visible, center=center)
     job.say(f"projected {pcs.size // job.model.n:,} samples on {job.model.heading}")
     job.write(xr.Dataset({"pcs": pcs}))
-    job.plot(lambda: figures.projected(pcs))
-
-
-def _fit(job: Job, method: str | None) -> Result:
-    data, n, given = job.source.data, job.options["n"], keywords(job.source, job.options)
-    held = holdout_keywords(job.source, job.options)
-    if method in ("dineof", "classic"):
-        return xeof.dineof(
-            data, n, classic=method == "classic", **given, **held, progress=job.progress
-        )
-    if method in ("lseof", "rseof"):
-        return getattr(xeof, method)(data, n, **given, progress=job.progress)
-    # The field is loaded before the method is chosen, so that it is read only once.
-    field = load_field(data, *(given.pop(key) for key in ("dim", "weights", "mask", "transform")))
-    if method == "pca" or field.is_complete:
-        return pca_of(field, n, Removal(**given))
-    with progress_bar(job.progress, "dineof") as bar:
-        return fill_gaps(field, Removal(**given), Request(n, **held, tick=bar.update))
+    job.plot(lambda: xeof.plots.pcs(pcs).figure)

@@ -1,21 +1,26 @@
-"""One run of a command: its checked paths, its input and its outputs."""
+"""One run of a command: its checked paths, its input, the keywords of its call and its outputs."""
 
+import sys
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import click
 import xarray as xr
 
-from xeof.cli import writing
-from xeof.cli.messages import in_shell_terms
-from xeof.cli.metadata import described, for_cdo
-from xeof.cli.reading import Input, read_input, side_files
-from xeof.files.raw import find_files
-from xeof.files.saved import open_result
-from xeof.modes.result import Result
+import xeof
+from xeof.cli.messages import flag, spell
+from xeof.files import Input, check_outputs, read_clouds, read_input, replacing
 
 CONNECT_SECONDS = 10
+READING = ("dim", "box", "period", "missing_value", "valid_range")
+PASSED_ON = (
+    *("standardize", "anomaly", "base_period", "detrend"),
+    *("seed", "bounds", "tol", "max_iter", "min_coverage", "max_gap"),
+)
+"""Options that are keywords of the same names."""
 
 
 class Job:
@@ -27,49 +32,76 @@ class Job:
         if writes and len(paths) < 2:
             raise click.UsageError("Give an input and an output, as in sst.nc out.nc.")
         self.context, self.options = click.get_current_context(), options
-        self.files = find_files(paths[:-1] if writes else paths)
+        inputs = paths[:-1] if writes else paths
         self.output = Path(paths[-1]).expanduser() if writes else None
-        outputs = [self.output, options["plot"], options.get("save_model")]
-        writing.check_outputs(
-            [path for path in outputs if path is not None],
-            [*self.files, *side_files(options)],
-            options["overwrite"],
-        )
-        if self.output and self.output.exists() and len(paths) > 2:
-            writing.check_not_one_of(self.output, self.files[-1])
+        outputs = list(filter(None, [self.output, options["plot"], options.get("save_model")]))
+        others = [*options["mask"], *filter(None, map(options.get, ("clouds", "model", "truth")))]
+        check_outputs(outputs, inputs, others, options["overwrite"])
+        if any(path.suffix == ".zarr" for path in outputs):
+            _need("zarr")
         if options["plot"]:
-            writing.check_figure(options["plot"])
+            _check_figure(options["plot"])
         self.model = None if options.get("model") is None else _model(options["model"])
         if options["scheduler"]:
-            writing.need("distributed")
+            _need("distributed")
             from distributed import Client
 
             self.context.with_resource(Client(options["scheduler"], timeout=CONNECT_SECONDS))
-        self.source: Input = read_input(self.files, options, self.model)
+        self.source = self.read(inputs, var=options["var"], mask=options["mask"], model=self.model)
 
     @property
     def progress(self) -> bool | None:
         return False if self.options["quiet"] else None
 
+    def read(self, paths: Any, **choices: Any) -> Input:
+        choices |= {key: self.options[key] for key in READING}
+        lazy = True if self.options["scheduler"] else None
+        return read_input(paths, lazy=lazy, progress=self.progress, **choices)
+
+    def keywords(self) -> dict[str, Any]:
+        """Those of a method, as far as options were given for them."""
+        source, options = self.source, self.options
+        for name in set(options["log_var"]) - set(source.names):
+            raise click.UsageError(f"--log-var {name} is not among the variables {source.names}.")
+        given = {key: options[key] for key in PASSED_ON if options.get(key) is not None}
+        if options["clouds"]:
+            if options["box"] or options["period"]:
+                raise click.UsageError(
+                    "--clouds counts the cells and images of the whole record, so it cannot go "
+                    "with --box or --period."
+                )
+            given["validation"] = read_clouds(
+                options["clouds"], source.data, source.mask, dim=source.dims
+            )
+        return given | {
+            "dim": source.dims,
+            "mask": source.mask,
+            "weights": None if options["no_weights"] else "auto",
+            "transform": "log" if options["log"] else dict.fromkeys(options["log_var"], "log"),
+        }
+
     def say(self, text: str) -> None:
         if not self.options["quiet"]:
             click.echo(text)
 
-    def summarize(self, result: Result) -> None:
-        self.say(in_shell_terms(repr(result)))
+    def summarize(self, result: xeof.Result) -> None:
+        self.say(result.describe(spell))
 
     def write(self, dataset: xr.Dataset, path: Path | None = None) -> None:
-        path = path or self.output
-        if path is not None:
-            if self.options["for_cdo"]:
-                dataset = for_cdo(dataset, self.source)
-            output = described(dataset, self.source, self.context.obj)
-            writing.write_dataset(output, path, self.options["quiet"])
+        if path := path or self.output:
+            with ExitStack() as stack:
+                lazy = any(variable.chunks for variable in dataset.variables.values())
+                if lazy and not self.options["quiet"] and sys.stderr.isatty():
+                    from dask.diagnostics import ProgressBar
+
+                    stack.enter_context(ProgressBar(minimum=1, out=sys.stderr))
+                self.source.write(dataset, path, self.context.obj, self.options["for_cdo"])
             self.say(f"wrote {path}")
 
     def plot(self, draw: Callable[[], Any]) -> None:
         if path := self.options["plot"]:
-            writing.write_figure(draw(), path)
+            with replacing(path) as temporary:
+                draw().savefig(temporary, format=path.suffix[1:].lower(), dpi=150)
             self.say(f"wrote {path}")
 
 
@@ -77,12 +109,24 @@ def refuse(options: Mapping[str, Any], keys: Sequence[str], reason: str) -> None
     """An option that would do nothing is a mistake, and is not passed over in silence."""
     for key in keys:
         if options[key] is not False and options[key] not in (None, ()):
-            flag = "-n" if key == "n" else "--" + key.replace("_", "-")
-            raise click.UsageError(f"{flag} has no effect {reason}. Leave it out.")
+            raise click.UsageError(f"{flag(key)} has no effect {reason}. Leave it out.")
 
 
-def _model(path: Path) -> Result:
-    model = open_result(find_files(path)[0], chunks={})
-    if not isinstance(model, Result):
+def _model(path: Path) -> xeof.Result:
+    model = xeof.open_result(path, chunks={})
+    if not isinstance(model, xeof.Result):
         raise click.UsageError(f"{path} holds no EOFs. Save a model with xeof eofs.")
     return model
+
+
+def _need(extra: str) -> None:
+    if find_spec(extra) is None:
+        raise click.UsageError(f"This needs {extra}: pip install 'xeof[{extra}]'.")
+
+
+def _check_figure(path: Path) -> None:
+    from matplotlib.backend_bases import FigureCanvasBase
+
+    known = FigureCanvasBase.get_supported_filetypes()
+    if path.suffix[1:].lower() not in known:
+        raise click.UsageError(f"--plot {path} must end in one of: {', '.join(known)}.")

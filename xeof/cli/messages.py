@@ -1,6 +1,5 @@
 """Turn whatever stops a command into one line and a status."""
 
-import re
 import shlex
 import signal
 import sys
@@ -10,32 +9,13 @@ from collections.abc import Sequence
 from typing import Any
 
 import click
+import numpy as np
 
-IN_SHELL_TERMS = (
-    (r", or pool them with dim=.*", ", or repeat --dim to pool them."),
-    (r"da\.attrs\['missing_value'\] = ([^ ,]+)", r"--missing-value \1"),
-    (r"set da\.attrs\['valid_m..'\]", "give --valid-range"),
-    (r"\w+\.where\(np\.isfinite\(\w+\)\)(\.eof\.dineof\(\))?", "--valid-range -1e30 1e30"),
-    (r"\w+\.where\(\w+ > 0\)(\.eof\.dineof\(transform='log'\))?", "--valid-range 1e-30 1e30"),
-    (r"da\.where\(\(da >= (\S+)\) & \(da <= (\S+)\)\)", r"--valid-range \1 \2"),
-    (r"with xr\.open_mfdataset\(('.*?')\)", r"in xeof fill \1 filled.nc"),
-    (r"da\.eof\.dineof\(n=3\)", "--method dineof"),
-    (r"dineof\(max_iter=(\d+)\)", r"--max-iter \1"),
-    (r"\b\w+\(n=(\d+)\)|\bn=(-?\d+)", lambda m: f"-n {m[1] or m[2]}"),
-    (r"\bvariables=\[(.*?)\]", lambda m: " ".join(f"--var {n}" for n in m[1].split(", "))),
-    (r"\b(dim|anomaly)=('.*?')", r"--\1 \2"),
-    (r"dask\.config\.set\(temporary_directory='(.*?)'\)", r"DASK_TEMPORARY_DIRECTORY=\1"),
-    (r"\bdetrend=True", "--detrend"),
-    (r"\bmax_gap=", "--max-gap "),
-    (r"\bdim=\(('.*?'),\)", r"--dim \1"),
-    (
-        r"\b(?:dineof\()?(box|bounds|(?:base_)?period)=\((.*?)\)",
-        lambda m: f"--{m[1].replace('_', '-')} " + re.sub("[,']", "", m[2]).replace("None", "inf"),
-    ),
-    (r" Check da\.count\(\)\.", ""),
-    (r"with result\.to_netcdf\(path\), and open .*", "with xeof eofs, or xeof fill --save-model."),
-)
-"""The library's advice, which is in Python, and the options that do the same."""
+import xeof
+
+FLAGS = {"n": "-n", "variables": "--var"}
+REPEATED = ("--var", "--dim", "--mask")
+"""Options that are given again for each value."""
 
 
 class Program(click.Group):
@@ -58,7 +38,7 @@ class Program(click.Group):
         except (ValueError, TypeError, OSError, RuntimeError, MemoryError, ImportError) as error:
             if "--traceback" in given:
                 raise
-            status = _report(in_shell_terms(_cause(error)), 1)
+            status = _report(_cause(error), 1)
         sys.exit(status)
 
     def invoke(self, ctx: click.Context) -> Any:
@@ -72,10 +52,29 @@ class Program(click.Group):
             raise click.Abort from None
 
 
-def in_shell_terms(message: str) -> str:
-    for pattern, replacement in IN_SHELL_TERMS:
-        message = re.sub(pattern, replacement, message)
-    return message
+def flag(name: str) -> str:
+    """The option for a keyword."""
+    return FLAGS.get(name, "--" + name.replace("_", "-"))
+
+
+def spell(option: Any) -> str:
+    """An option of a message, as it is typed in a shell."""
+    name, value = flag(option.name), option.value
+    if value is True:
+        return name
+    words = list(map(_word, value if isinstance(value, tuple | list) else [value]))
+    return " ".join([f"{name} {word}" for word in words] if name in REPEATED else [name, *words])
+
+
+def _word(value: Any) -> str:
+    if isinstance(value, float | np.floating):
+        return f"{value:.7g}".replace("e+", "e")
+    return "inf" if value is None else shlex.quote(str(value))
+
+
+def _text(message: Any) -> str:
+    known = xeof.InputError, xeof.InputWarning, xeof.ConvergenceWarning
+    return message.spelled(spell) if isinstance(message, known) else str(message)
 
 
 def _cause(error: Exception) -> str:
@@ -85,7 +84,7 @@ def _cause(error: Exception) -> str:
         return f"{error.filename}: {error.strerror}." if error.filename else error.strerror
     if str(error).startswith("NetCDF: HDF error"):
         return f"An input is damaged, or an output could not be written ({error})."
-    return str(error)
+    return _text(error)
 
 
 def _terminate(*_: Any) -> None:
@@ -98,4 +97,4 @@ def _report(message: str, status: int) -> int:
 
 
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
-    click.echo("Warning: " + " ".join(in_shell_terms(str(message)).split()), err=True)
+    click.echo("Warning: " + " ".join(_text(message).split()), err=True)

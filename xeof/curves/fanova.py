@@ -1,28 +1,22 @@
 """`xeof.fanova`."""
 
 from collections.abc import Hashable, Mapping
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import xarray as xr
 
-from xeof.curves import axis
 from xeof.curves.anova import anova
 from xeof.curves.fanova_result import FANOVAResult
+from xeof.curves.fit import GROUP, FanovaFit
 from xeof.curves.groups import block_numbers, numbered
-from xeof.curves.reading import (
-    Choices,
-    Curves,
-    curve_variables,
-    read_curves,
-    smooth,
-    whole_number,
-)
+from xeof.curves.reading import Choices, Curves, curve_variables, read_curves, smooth
 from xeof.engine import Array, single_threaded_blas
-from xeof.modes.result import Data
-from xeof.parameters import Mask, Transform, Weights
+from xeof.fields.labels import describe, refuse_taken
+from xeof.parameters import Data, Mask, Transform, Weights, checked
 
 
+@checked()
 def fanova(
     data: Data,
     groups: str | xr.DataArray,
@@ -31,7 +25,7 @@ def fanova(
     blocks: str | xr.DataArray | Mapping[Hashable, int] | None = None,
     permutations: int = 999,
     seed: int = 0,
-    basis: str | None = None,
+    basis: Literal["fourier", "bspline"] | None = None,
     n_basis: int | None = None,
     period: Any = None,
     smoothing: Any = None,
@@ -66,8 +60,6 @@ def fanova(
     (('late', 'x'), True)
     """
     choices = Choices(basis, n_basis, period, smoothing)
-    permutations = whole_number(permutations, "permutations", 0, 999)
-    seed = whole_number(seed, "seed", 0, 0)
     (like, *_), dim = curve_variables(data, dim)
     positions, labels, name = numbered(groups, "groups", data, like, dim)
     block = None if blocks is None else block_numbers(blocks, data, like, dim)
@@ -78,7 +70,7 @@ def fanova(
     )
 
     # Curves of no area have no say, and the rest are shuffled in the order of sorted labels.
-    first, area = curves.parts[0], curves.area
+    first, area = curves.layout.parts[0], curves.area
     used = np.argsort(curves.site)
     used = used[area[used] > 0]
     present, group = np.unique(first.gather(positions), return_inverse=True)
@@ -93,25 +85,46 @@ def fanova(
 
     with single_threaded_blas():
         smoothed = smooth(curves, choices)
-    design = smoothed.basis(axis.as_numbers(curves.coord, curves.coord))
-    coefficients = smoothed.coefficients[used]
-    fit = anova(coefficients, area[used], group[used], unit, design, permutations, seed)
-    return FANOVAResult.of(
-        smoothed,
-        fit,
-        group,
-        labels[present],
-        groups=_dimension_name(name, curves),
-        blocked=unit is not None,
-        n_unlabelled=int((~labelled).sum()),
+    frame, coefficients = smoothed.frame, smoothed.coefficients[used]
+    found = anova(
+        coefficients, area[used], group[used], unit, frame.design, int(permutations), seed
     )
+    mean, effect, fitted = found.fitted.mean(axis=0), "group effect on {}", "group mean of {}"
+    refuse_taken([GROUP, "permutation"], frame.layout.taken)
+    explained = "share of the variance of {} that the groups explain"
+    position = describe(f"position of each curve's group along {GROUP}, or -1", None)
+    fit = smoothed.fit(mean, "mean over the groups of {}", int((~labelled).sum())).extended(
+        FanovaFit,
+        layout=frame.layout.with_coords({GROUP: labels[present]}),
+        groups=_dimension_name(name, curves),
+        effects=frame.at_points(found.fitted - mean, [GROUP], effect),
+        effects_coefficients=frame.coefficients(found.fitted - mean, [GROUP], effect),
+        effects_error=frame.each(
+            found.error, [GROUP, dim], f"standard error of the {effect}", "{}"
+        ),
+        fitted=frame.at_points(found.fitted, [GROUP], fitted),
+        fitted_coefficients=frame.coefficients(found.fitted, [GROUP], fitted),
+        f=frame.each(found.f, [dim], "F ratio of {}", "1"),
+        r_squared=frame.each(found.r_squared, [dim], explained, "1"),
+        shuffled_f=xr.Variable(
+            "permutation", found.shuffled_f, describe("largest F with shuffled labels", "1")
+        ),
+        curve_group=xr.Variable(list(first.space), first.scatter(group, -1, np.int32), position),
+        group_size=xr.Variable(
+            GROUP, np.bincount(group).astype(np.int32), describe("number of curves", "1")
+        ),
+        p_value=found.p_value,
+        n_units=found.n_units,
+        blocked=unit is not None,
+    )
+    return FANOVAResult(fit)
 
 
 def _dimension_name(name: Hashable, curves: Curves) -> str:
     """The groups' own name, unless they have none or the effects already use it."""
-    dims = curves.coord.dims
-    taken = [key for key, coord in curves.labels.items() if coord.dims in ((), dims)]
-    taken += [None, *dims, *(part.name for part in curves.parts if part.suffix)]
+    dims, layout = curves.coord.dims, curves.layout
+    taken = [key for key, coord in layout.coords.coords.items() if coord.dims in ((), dims)]
+    taken += [None, *dims, *(layout.names if layout.is_dataset else ())]
     return "group" if name in taken else str(name)
 
 

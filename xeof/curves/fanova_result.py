@@ -2,166 +2,149 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import xarray as xr
 
-from xeof.curves.anova import Anova
-from xeof.curves.reading import Smoothed
+from xeof.curves.fit import GROUP, FanovaFit, stacked
 from xeof.curves.result import CurveResult
-from xeof.engine import Array
-from xeof.fields.layout import describe
-from xeof.modes.result import Data
+from xeof.fields.labels import Maps
+from xeof.parameters import Data, checked
+from xeof.plots.curves import fanova_summary
+from xeof.results import Facts
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-GROUP = "group_label"
-"""The stored dimension. The groups' own name is taken there, by the label of each curve."""
 
-
-class FANOVAResult(CurveResult[Data], kind="fanova"):
+class FANOVAResult(CurveResult[Data], of=FanovaFit):
     """Each smoothed curve as `mean` + its group's `effects` + `residuals`."""
 
-    curve_members = ("effects", "fitted", "mean", "smoothed")
-    new_dims = (GROUP, "permutation")
-
-    @classmethod
-    def of(
-        cls, smoothed: Smoothed, fit: Anova, group: Array, labels: Array, **settings: Any
-    ) -> Self:
-        """`group` is each curve's position in `labels`."""
-        result: Self = cls.begin(smoothed, p_value=fit.p_value, n_units=fit.n_units, **settings)
-        first, dim, mean = result.parts[0], result.dim, fit.fitted.mean(axis=0)
-        result.add_curves("mean", [], mean, "mean over the groups of {}", "{}")
-        result.add_curves("effects", [GROUP], fit.fitted - mean, "group effect on {}", "{}")
-        result.add_curves("fitted", [GROUP], fit.fitted, "group mean of {}", "{}")
-        name = "standard error of the group effect on {}"
-        result.add_each("effects_error", [GROUP, dim], fit.error, name, "{}")
-        result.add_each("f", [dim], fit.f, "F ratio of {}", "1")
-        name = "share of the variance of {} that the groups explain"
-        result.add_each("r_squared", [dim], fit.r_squared, name, "1")
-        attrs = describe("largest F with shuffled labels", "1")
-        result.add("shuffled_f", ["permutation"], fit.shuffled_f, attrs)
-        attrs = describe(f"position of each curve's group along {GROUP}, or -1", None)
-        result.add("curve_group", list(first.space), first.scatter(group, -1, np.int32), attrs)
-        sizes = np.bincount(group).astype(np.int32)
-        result.add("group_size", [GROUP], sizes, describe("number of curves", "1"))
-        result.state.coords[GROUP] = labels
-        return result
+    fit: FanovaFit
 
     @property
     def effects(self) -> Data:
         """(group, dim): each group's curve less `mean`. They sum to zero at every point."""
-        return self.member("effects")
+        return self._named(self.fit.layout.wrap(self.fit.effects, "effects"))
 
     @property
     def effects_error(self) -> Data:
         """(group, dim): the standard error of `effects`, from the variance pooled over groups."""
-        return self.member("effects_error")
+        return self._named(self.fit.layout.wrap(self.fit.effects_error, "effects_error"))
 
     @property
     def fitted(self) -> Data:
         """(group, dim): each group's mean curve, which is `mean + effects`."""
-        return self.member("fitted")
+        return self._named(self.fit.layout.wrap(self.fit.fitted, "fitted"))
 
     @property
     def residuals(self) -> Data:
         """Each smoothed curve less the fitted curve of its group."""
-        fitted = self.stacked("fitted_coefficients")[self.state["curve_group"].values]
-        maps = np.moveaxis(self.stacked("smoothed_coefficients") - fitted, -2, 0)
-        fields = self.fields(self.design, list(maps), in_data_units=False)
-        for part, field in zip(self.parts, fields, strict=True):
-            field.attrs = describe(f"residual of {part.title}", "{}", part.units)
-        return self.wrap(fields, "residuals")
+        fit = self.fit
+        fitted = stacked(fit.fitted_coefficients)[fit.curve_group.values]
+        maps = np.moveaxis(stacked(fit.smoothed_coefficients) - fitted, -2, 0)
+        fields = self._fields(fit.frame.design, list(maps), in_data_units=False)
+        for part, field in zip(fit.layout.parts, fields, strict=True):
+            field.attrs = part.described("residual of {}")
+        return fit.layout.wrap(fields, "residuals", fresh=True)
 
     @property
     def f(self) -> Data:
         """The classical F ratio at each point."""
-        return self.member("f")
+        return self.fit.layout.wrap(self.fit.f, "f")
 
     @property
     def r_squared(self) -> Data:
         """The share of the variance between curves that the groups explain, at each point."""
-        return self.member("r_squared")
+        return self.fit.layout.wrap(self.fit.r_squared, "r_squared")
 
     @property
     def p_value(self) -> float:
         """How often shuffled labels give as large a maximum of F, counting the real ones once."""
-        return self.settings["p_value"]
+        return self.fit.p_value
 
     @property
     def group_sizes(self) -> xr.DataArray:
         """The number of curves analysed in each group."""
-        return self._named(self.state["group_size"])
+        return self._named(self.fit.layout.array(self.fit.group_size, "group_size"))
 
     @property
     def n_unlabelled(self) -> int:
         """The number of curves left out for having no group, whether or not they have data."""
-        return self.settings["n_unlabelled"]
+        return self.fit.n_unlabelled
 
+    def evaluate(self, at: Any, member: str | None = None) -> Data:
+        """`effects`, or else `fitted`, `mean` or `smoothed`, at any positions along the dimension.
+
+        Periodic curves repeat, and others are NaN beyond the data.
+        """
+        return self._named(super().evaluate(at, member))
+
+    @checked()
     def interval(self, level: float = 0.95) -> tuple[Data, Data]:
         """The lower and upper pointwise confidence bands of `effects`, from Student's t."""
-        from scipy.special import stdtrit
+        lower, upper = self._bands(level)
+        wrap = self.fit.layout.wrap
+        return self._named(wrap(lower, "lower")), self._named(wrap(upper, "upper"))
 
-        freedom = self.settings["n_units"] - self.state.sizes[GROUP]
-        multiple = float(stdtrit(freedom, (1 + _checked(level)) / 2))
-        bands = []
-        for side, sign in (("lower", -1), ("upper", 1)):
-            variables = []
-            for part in self.parts:
-                effects, error = (
-                    self.state.variables[n + part.suffix] for n in ("effects", "effects_error")
-                )
-                variables.append(effects + sign * multiple * error)
-                name = f"{side} {100 * level:g}% limit of the group effect on {part.title}"
-                variables[-1].attrs = describe(name, "{}", part.units)
-            bands.append(self.wrap(variables, side))
-        return bands[0], bands[1]
-
+    @checked()
     def critical_f(self, level: float = 0.95) -> float:
         """The F that the maximum stays under in a share `level` of the permutations.
 
         Points where `f` is above it differ between groups, allowing for having looked at them all.
         """
-        shuffled = np.sort(self.state["shuffled_f"].values)
-        rank = int(np.ceil(_checked(level) * (len(shuffled) + 1) - 1e-9))
+        shuffled = np.sort(self.fit.shuffled_f.values)
+        rank = int(np.ceil(level * (len(shuffled) + 1) - 1e-9))
         return float(shuffled[rank - 1]) if 0 < rank <= len(shuffled) else np.inf
 
     def plot(self) -> Figure:
         """The effects with their bands, each group's curve against the mean, and F."""
-        from xeof.plots.curves import fanova_summary
-
-        return fanova_summary(self)
+        fit, (lower, upper) = self.fit, self._bands(0.95)
+        return fanova_summary(
+            fit.layout,
+            fit.frame.coord,
+            {"effects": fit.effects, "lower": lower, "upper": upper}
+            | {"fitted": fit.fitted, "mean": fit.mean, "f": fit.f},
+            fit.layout.coords[GROUP].rename(fit.groups),
+            self.critical_f(0.95),
+            fit.p_value,
+        )
 
     @property
     def heading(self) -> str:
-        return f"xeof fanova: {self.state.sizes[GROUP]} groups by {self.settings['groups']}"
+        """What the result is, in a few words."""
+        return f"xeof fanova: {self.fit.group_size.size} groups by {self.fit.groups}"
 
-    def facts(self) -> dict[str, str]:
-        sizes = zip(self.state[GROUP].values, self.state["group_size"].values, strict=True)
+    def _facts(self) -> Facts:
+        fit = self.fit
+        sizes = zip(fit.layout.coords[GROUP].values, fit.group_size.values, strict=True)
         groups = [f"{label} ({size:,})" for label, size in sizes]
-        shares, count = self.stacked("r_squared"), self.state["shuffled_f"].size
-        units = f"{self.settings['n_units']:,} {'blocks' if self.settings['blocked'] else 'curves'}"
-        test = (
-            f"p = {self.p_value:.3g}, from {count:,} permutations of {units} taken as independent"
-        )
-        return super().facts() | {
+        shares, count = stacked(fit.r_squared), fit.shuffled_f.size
+        units = f"{fit.n_units:,} {'blocks' if fit.blocked else 'curves'}"
+        test = f"p = {fit.p_value:.3g}, from {count:,} permutations of {units} taken as independent"
+        return super()._facts() | {
             "groups": ", ".join(groups[:8]) + ", ..." * (len(groups) > 8),
             "R squared": f"{np.nanmin(shares):.2f} to {np.nanmax(shares):.2f}",
-            "largest F": f"{np.nanmax(self.stacked('f')):.3g}" + f"; {test}" * (count > 0),
+            "largest F": f"{np.nanmax(stacked(fit.f)):.3g}" + f"; {test}" * (count > 0),
         }
 
-    def wrap(self, variables: Sequence[xr.Variable], *args: Any, **kwargs: Any) -> Any:
-        return self._named(super().wrap(variables, *args, **kwargs))
+    def _bands(self, level: float) -> tuple[Maps, Maps]:
+        from scipy.special import stdtrit
+
+        fit = self.fit
+        multiple = float(stdtrit(fit.n_units - fit.group_size.size, (1 + level) / 2))
+
+        def band(side: str, sign: int) -> Maps:
+            name, ends = f"{side} {100 * level:g}% limit of the group effect on {{}}", []
+            for part, own, error in zip(
+                fit.layout.parts, fit.effects, fit.effects_error, strict=True
+            ):
+                ends.append(own + sign * multiple * error)
+                ends[-1].attrs = part.described(name)
+            return tuple(ends)
+
+        return band("lower", -1), band("upper", 1)
 
     def _named(self, member: Any) -> Any:
-        return member.rename({GROUP: self.settings["groups"]}) if GROUP in member.dims else member
-
-
-def _checked(level: float) -> float:
-    if not 0 < level < 1:
-        raise ValueError(f"level={level!r} must lie between 0 and 1, as in level=0.95.")
-    return level
+        return member.rename({GROUP: self.fit.groups}) if GROUP in member.dims else member

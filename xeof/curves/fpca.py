@@ -1,34 +1,31 @@
 """`xeof.fpca`."""
 
 from collections.abc import Hashable
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
+import xarray as xr
 
+from xeof.curves.fit import FUNCTION, FpcaFit, spread_out, stacked
 from xeof.curves.fpca_result import FPCAResult
 from xeof.curves.harmonics import harmonics, scatter
-from xeof.curves.reading import (
-    Choices,
-    Curves,
-    penalty_of,
-    read_curves,
-    smooth,
-    whole_number,
-)
+from xeof.curves.reading import Choices, Curves, read_curves, smooth
+from xeof.curves.scores import modal_fields, scores_of, signs_of
 from xeof.engine import Array, single_threaded_blas
-from xeof.fields import cf
-from xeof.modes.result import Data
-from xeof.parameters import Mask, Transform, Weights
+from xeof.fields.cf import vector_groups
+from xeof.fields.labels import describe, numbering, refuse_taken
+from xeof.parameters import Data, Mask, Transform, Weights, checked, whole
 
 DEFAULT_MODES = 4
 
 
+@checked()
 def fpca(
     data: Data,
     n: int | None = None,
     *,
     dim: Hashable = None,
-    basis: str | None = None,
+    basis: Literal["fourier", "bspline"] | None = None,
     n_basis: int | None = None,
     period: Any = None,
     smoothing: Any = None,
@@ -75,10 +72,9 @@ def fpca(
     (2, 3)
     """
     choices = Choices(basis, n_basis, period, smoothing)
-    penalty = penalty_of(harmonic_smoothing, "harmonic_smoothing")
-    n = None if n is None else whole_number(n, "n", 1, 2)
     curves = read_curves(data, dim, weights, mask, transform)
-    area = curves.area
+    refuse_taken(["mode", "unrotated_mode"], curves.layout.taken)
+    area, penalty = curves.area, float(harmonic_smoothing)
     count = int(np.count_nonzero(area))
     if count < 2:
         raise ValueError(
@@ -90,27 +86,42 @@ def fpca(
         shape = smoothed.coefficients.shape[1:]
         flat = smoothed.coefficients.reshape(len(area), -1)
         most = min(count - 1, flat.shape[1])
-        if n is not None and n > most:
-            raise ValueError(
-                f"n={n} is out of range: {count} curves in a basis of {flat.shape[1]} functions "
-                f"hold from 1 to {most} modes, as in fpca(n={min(DEFAULT_MODES, most)})."
-            )
+        n = int(n or min(DEFAULT_MODES, most))
+        why = f"is out of range: {count} curves in this basis hold from 1 to {most} modes"
+        whole(1, most, example=min(DEFAULT_MODES, most)).check("n", n, "fpca", why)
         mean = area @ flat / count
         covariance = scatter(flat, area, mean) / (count - 1)
         scale = _scales(curves, np.diag(covariance).reshape(shape).sum(axis=1))
         divisors = np.repeat(scale, shape[1])
         modes, total = harmonics(
             covariance / np.outer(divisors, divisors),
-            np.broadcast_to(penalty * smoothed.basis.roughness, shape),
-            n or min(DEFAULT_MODES, most),
+            np.broadcast_to(penalty * smoothed.frame.basis.roughness, shape),
+            n,
         )
-        settings = {"scale": scale.tolist(), "total_variance": total, "harmonic_smoothing": penalty}
-        return FPCAResult.of(smoothed, mean.reshape(shape), modes, **settings)
+        fit, smoothers = smoothed.fit(mean.reshape(shape), "mean of {}"), smoothed.smoothers
+        points = smoothers[0].points
+        modes = modes.turned(np.diag(signs_of(fit, modes, points)))
+        scores = scores_of(fit, smoothed.coefficients, modes.vectors, scale)
+    gaps = stacked([np.vstack([own.shapes.mean, own.shapes.factors.T]) for own in smoothers])
+    name = "mean and factors from which gaps in {} are filled"
+    return FPCAResult(
+        fit.extended(
+            FpcaFit,
+            layout=fit.layout.with_coords(numbering("mode", n)),
+            basis_points=xr.Variable(
+                "basis_point", points, describe("points that the smoother reads", None)
+            ),
+            gap_model=fit.frame.each(gaps, ["gap_term", FUNCTION], name),
+            scale=tuple(scale.tolist()),
+            harmonic_smoothing=penalty,
+            **modal_fields(fit, modes, spread_out(scores, fit.layout.parts[0]), scale, total),
+        )
+    )
 
 
 def _scales(curves: Curves, variance: Array) -> Array:
     """Divisors that give variables an equal say. The components of a vector share one."""
-    keys = [cf.vector_key(variable.field.sources[0].data) for variable in curves.variables]
+    keys = vector_groups(variable.field.sources[0].data for variable in curves.variables)
     if len(set(keys)) == 1:
         return np.ones(len(keys))
     return np.sqrt([variance[[key == other for other in keys]].mean() for key in keys])

@@ -7,10 +7,11 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from xeof.curves.reading import named, whole_number
 from xeof.engine import Array
 from xeof.fields import cf, grid
+from xeof.fields.loading import named
 from xeof.fields.values import PACKING, decoded
+from xeof.parameters import whole
 
 
 def numbered(
@@ -62,7 +63,8 @@ def block_numbers(
         )
     number = xr.Variable((), 0)
     for name in grid.ordered_dims(like, list(space)):
-        side = whole_number(blocks.get(name, 1), f"blocks[{name!r}]", 1, 5)
+        side = blocks.get(name, 1)
+        whole(1, example=5).check(f"blocks[{name!r}]", side)
         order = grid.label_order(like, name)
         if cf.is_a("longitude", like[name]):
             order = np.argsort(grid.unwrapped(like[name].values), kind="stable")

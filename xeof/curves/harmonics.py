@@ -47,7 +47,11 @@ class Harmonics:
 
 def scatter(coefficients: Array, area: Array, origin: Array) -> Array:
     """The weighted sum of (c - origin)(c - origin)' over the rows c of `coefficients`."""
-    return Blocks.split(coefficients.T).map(_scatter, origin, PerCell(np.sqrt(area))).sums[0]
+    return (
+        Blocks.split(coefficients.T)
+        .map(_scatter, origin=origin, root=PerCell(np.sqrt(area)))
+        .sums[0]
+    )
 
 
 def harmonics(covariance: Array, roughness: Array, n: int) -> tuple[Harmonics, float]:
@@ -61,7 +65,7 @@ def harmonics(covariance: Array, roughness: Array, n: int) -> tuple[Harmonics, f
     return Harmonics(leading, np.diag(values[::-1][:n].clip(0))), float(values.sum())
 
 
-def _scatter(tile: Array, origin: Array, root: Array) -> Partial:
-    departures = tile.T - origin
+def _scatter(block: Array, origin: Array, root: Array) -> Partial:
+    departures = block.T - origin
     departures *= root[:, None]
     return Partial((departures.T @ departures,))

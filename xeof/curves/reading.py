@@ -1,23 +1,25 @@
 """Read the curves that run along a dimension, choose their basis, and smooth them."""
 
-import warnings
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from functools import reduce
-from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
 from xeof.curves import axis
-from xeof.curves.basis import Basis, fourier, splines
+from xeof.curves.basis import fourier, splines
 from xeof.curves.ends import ends_meet
+from xeof.curves.fit import FUNCTION, NEW_DIMS, CurveFit, Frame, Smoothing, spread_out, stacked
 from xeof.curves.smoothing import Smoother, bridged, fit_smoother, sample_size
 from xeof.engine import Array, Blocks
-from xeof.fields.layout import Part
-from xeof.fields.loading import Dims, Field, boolean, for_variable, load_field, variables_of
+from xeof.fields.labels import describe, refuse_taken
+from xeof.fields.layout import Layout, Part
+from xeof.fields.loading import Field, load_field, masks_of, named, variables_of
 from xeof.fields.values import label
+from xeof.messages import InputWarning, warn
+from xeof.parameters import Dims, by_variable
 
 DEFAULT_FUNCTIONS = 65
 FEWEST_FUNCTIONS = {"fourier": 3, "bspline": 4}
@@ -33,12 +35,8 @@ class Choices:
     smoothing: Any
 
     def __post_init__(self) -> None:
-        if self.basis not in (None, *FEWEST_FUNCTIONS):
-            raise ValueError(f"basis={self.basis!r} must be 'fourier', 'bspline' or None.")
         if self.basis == "bspline" and self.period is not None:
             raise ValueError("B-splines have no period. Leave it out, or use basis='fourier'.")
-        if self.n_basis is not None:
-            whole_number(self.n_basis, "n_basis", 1, 25)
 
 
 @dataclass(frozen=True)
@@ -75,15 +73,9 @@ class Curves:
 
     coord: xr.DataArray
     variables: tuple[Variable, ...]
-    parts: tuple[Part, ...]
-    labels: xr.Coordinates
-
-    @property
-    def area(self) -> Array:
-        """Mean 1 over the curves that have any."""
-        first = self.variables[0]
-        area = first.field.area[first.columns]
-        return area / area[area > 0].mean()
+    layout: Layout
+    area: Array
+    """Mean 1 over the curves that have any."""
 
     @property
     def site(self) -> Array:
@@ -99,12 +91,32 @@ class Smoothed:
     smoothers: tuple[Smoother, ...]
     coefficients: Array
     reason: str
-    """Why the basis was chosen."""
-    reports: tuple[dict[str, Any], ...]
+    reports: tuple[Smoothing, ...]
+    frame: Frame
 
-    @property
-    def basis(self) -> Basis:
-        return self.smoothers[0].basis
+    def fit(self, mean: Array, long_name: str, n_unlabelled: int = 0) -> CurveFit:
+        """The part of the record that all methods share, with the coefficients of their `mean`."""
+        frame, first = self.frame, self.curves.layout.parts[0]
+        refuse_taken(NEW_DIMS, frame.layout.taken)
+        basis, knots, mixing = frame.basis, None, None
+        if basis.spline is not None:
+            knots = xr.Variable("basis_knot", basis.spline[0], describe("knots", None))
+            attrs = describe("B-spline coefficients of the orthonormal basis", None)
+            mixing = xr.Variable(["basis_spline", FUNCTION], basis.spline[1], attrs)
+        spread = spread_out(self.coefficients, first)
+        return CurveFit(
+            layout=frame.layout,
+            domain=(basis.start, basis.stop),
+            basis_roughness=xr.Variable(FUNCTION, basis.roughness, describe("roughness", None)),
+            basis_knots=knots,
+            basis_splines=mixing,
+            reason=self.reason,
+            reports=self.reports,
+            n_unlabelled=n_unlabelled,
+            smoothed_coefficients=frame.each(spread, [*first.space, FUNCTION], "curves of {}"),
+            mean=frame.at_points(mean, [], long_name),
+            mean_coefficients=frame.coefficients(mean, [], long_name),
+        )
 
 
 def curve_variables(
@@ -139,16 +151,16 @@ def read_curves(
         raise ValueError(f"There are too few points for any basis: {dim!r} has none.")
     numbers = axis.as_numbers(coord, coord if scale_of is None else scale_of)
     names, fields = [array.name for array in arrays], []
-    for array in arrays:
-        own_weights, own_mask, own_transform = (
-            named(for_variable(option, keyword, array, names), data)
-            for keyword, option in (("weights", weights), ("mask", mask), ("transform", transform))
-        )
+    areas = by_variable(weights, "weights", names, "auto")
+    options = masks_of(mask, arrays, data), by_variable(transform, "transform", names)
+    for array, area, kept, log in zip(arrays, areas, *options, strict=True):
         if wanted is not None:
-            kept = wanted if own_mask is None else wanted & boolean(own_mask, array, "mask")
-            own_mask = xr.DataArray(kept)
-        array = array.transpose(*arrays[0].dims)
-        fields.append(load_field(array, dim, own_weights, own_mask, own_transform, 1))
+            kept = wanted if kept is None else wanted & kept
+        inside, array = (
+            None if kept is None else xr.DataArray(kept),
+            array.transpose(*arrays[0].dims),
+        )
+        fields.append(load_field(array, dim, named(area, data), inside, log, 1))
 
     own_parts = [field.layout.parts[0] for field in fields]
     valid = reduce(np.intersect1d, (part.valid for part in own_parts))
@@ -156,21 +168,36 @@ def read_curves(
         raise ValueError(
             f"No curve has data in all of {names}. Select one, as in ds[{names[0]!r}]."
         )
-    variables, parts = [], []
+    variables: list[Variable] = []
+    parts: list[Part] = []
     for array, field, part in zip(arrays, fields, own_parts, strict=True):
         points = numbers[field.layout.samples.order]
         rows = np.argsort(points, kind="stable")
-        values = field.values if (np.diff(rows) > 0).all() else field.values.then(np.take, rows, 0)
+        values = (
+            field.values
+            if (np.diff(rows) > 0).all()
+            else field.values.then(np.take, indices=rows, axis=0)
+        )
         columns = slice(None) if len(valid) == len(part.valid) else np.isin(part.valid, valid)
         variables.append(Variable(field, values, points[rows], field.per_sample[rows], columns))
-        suffix = f"_{array.name}" if isinstance(data, xr.Dataset) else ""
-        parts.append(replace(part, valid=valid, suffix=suffix, dims=array.dims))
-    return Curves(coord, tuple(variables), tuple(parts), arrays[0].coords)
+        parts.append(replace(part, valid=valid, number=len(parts), dims=array.dims))
+    area, first = fields[0].area[variables[0].columns], fields[0].layout
+    area = area / area[area > 0].mean()
+    attrs = first.weights[0].attrs | {"long_name": "relative area of each curve"}
+    weight = xr.Variable(list(parts[0].space), parts[0].scatter(area, dtype=float), attrs)
+    layout = replace(
+        first,
+        names=tuple(names),
+        attrs=dict(data.attrs) if isinstance(data, xr.Dataset) else None,
+        parts=tuple(parts),
+        weights=(weight,) * len(parts),
+    )
+    return Curves(coord, tuple(variables), layout, area)
 
 
 def smooth(curves: Curves, choices: Choices) -> Smoothed:
     """Make the choices that the user left open on a sample of the curves, then smooth them all."""
-    variables, names = curves.variables, [part.name for part in curves.parts]
+    variables, names = curves.variables, curves.layout.names
     points = variables[0].points
     seen = np.any([variable.per_point > 0 for variable in variables], axis=0)
     _check_size(choices.n_basis or 3, _count_distinct(points[seen]), curves.coord, choices)
@@ -189,48 +216,23 @@ def smooth(curves: Curves, choices: Choices) -> Smoothed:
     )
 
     smoothers, reports = [], []
-    for variable, sample in zip(variables, samples, strict=True):
-        stated = for_variable(choices.smoothing, "smoothing", variable.field.sources[0].data, names)
-        penalty = None if stated is None else penalty_of(stated, "smoothing")
-        smoother = fit_smoother(sample, points, basis, nodes, penalty)
+    penalties = by_variable(choices.smoothing, "smoothing", names)
+    for variable, sample, stated in zip(variables, samples, penalties, strict=True):
+        smoother = fit_smoother(sample, points, basis, nodes, stated and float(stated))
         smoothers.append(smoother)
         reports.append(
-            {
-                "smoothing": smoother.penalty,
-                "chosen_by": "GCV" if stated is None else "the user",
-                "degrees_of_freedom": smoother.degrees_of_freedom,
-                "misfit": smoother.misfit(sample, points),
-                "gaps": 1 - float(variable.field.count[variable.columns].mean()) / len(points),
-            }
+            Smoothing(
+                smoothing=float(smoother.penalty),
+                chosen_by="GCV" if stated is None else "the user",
+                degrees_of_freedom=smoother.degrees_of_freedom,
+                misfit=smoother.misfit(sample, points),
+                gaps=1 - float(variable.field.count[variable.columns].mean()) / len(points),
+            )
         )
-    coefficients = side_by_side([v.smooth(s) for v, s in zip(variables, smoothers, strict=True)])
+    coefficients = stacked([v.smooth(s) for v, s in zip(variables, smoothers, strict=True)])
     _refuse_identical(coefficients, curves)
-    return Smoothed(curves, tuple(smoothers), coefficients, reason, tuple(reports))
-
-
-def side_by_side(arrays: Sequence[Array]) -> Array:
-    """Stack along a new last-but-one axis for the variable, with no copy of a lone array."""
-    return arrays[0][..., None, :] if len(arrays) == 1 else np.stack(arrays, axis=-2)
-
-
-def named(option: Any, data: xr.DataArray | xr.Dataset) -> Any:
-    """The coordinate or variable that a string names, or else the option itself."""
-    known = [*data.dims, *(data.variables if isinstance(data, xr.Dataset) else data.coords)]
-    return data[option] if isinstance(option, str) and option in known else option
-
-
-def whole_number(value: Any, keyword: str, least: int, example: int) -> int:
-    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
-        raise ValueError(
-            f"{keyword}={value!r} must be a whole number >= {least}, as in {keyword}={example}."
-        )
-    return int(value)
-
-
-def penalty_of(value: Any, keyword: str) -> float:
-    if isinstance(value, bool) or not isinstance(value, Real) or not 0 <= float(value) < np.inf:
-        raise ValueError(f"{keyword}={value!r} must be a number from 0 up, as in {keyword}=1e4.")
-    return float(value)
+    frame = Frame(curves.layout, basis, curves.coord)
+    return Smoothed(curves, tuple(smoothers), coefficients, reason, tuple(reports), frame)
 
 
 def _refuse_identical(coefficients: Array, curves: Curves) -> None:
@@ -265,11 +267,11 @@ def _period(
     verdicts = {ends_meet(sample, points, period) for sample in samples if once_round}
     if stated:
         if False in verdicts:
-            warnings.warn(
+            text = (
                 f"The ends of the curves do not meet over a period of {period:g}, so the Fourier "
-                "basis will bend them. Leave out basis and period, or use basis='bspline'.",
-                stacklevel=4,
+                "basis will bend them. Leave out basis and period, or use basis='bspline'."
             )
+            warn(InputWarning(text))
         return period, "as stated" + ", though the ends do not meet" * (False in verdicts)
     if verdicts == {True}:
         return period, "the coordinate spans one cycle, and the ends meet"

@@ -25,20 +25,21 @@ class Shapes:
     mean: Array
     factors: Array
 
-    def at(self, design: Array) -> tuple[Array, Array, Array]:
-        """The arguments of `fill_gaps`, at the points of a (point, function) matrix."""
+    def at(self, design: Array) -> dict[str, Array]:
+        """The operands of `fill_gaps`, at the points of a (point, function) matrix."""
         factors = design @ self.factors
-        return design @ self.mean[:, None], factors, pair_products(factors.T)
+        mean = design @ self.mean[:, None]
+        return {"mean": mean, "factors": factors, "products": pair_products(factors.T)}
 
 
-def fill_gaps(tile: Array, mean: Array, factors: Array, products: Array) -> Array:
+def fill_gaps(block: Array, mean: Array, factors: Array, products: Array) -> Array:
     """mean + F (F' M F + I)^-1 F' M (y - mean) in the gaps, with M the mask of observed points.
 
     Cost: T r^2 / 2 + r^3 / 6 for each curve of T points, with r factors.
     """
-    departures, seen = split_gaps(np.subtract(tile, mean, order="C"))
+    departures, seen = split_gaps(np.subtract(block, mean, order="C"))
     scores = solve_ridge(products @ seen, np.ones(factors.shape[1]), factors.T @ departures)
-    return fill_nan(tile, mean + factors @ scores)
+    return fill_nan(block, mean + factors @ scores)
 
 
 def fit_shapes(sample: Array, points: Array, design: Array, roughness: Array) -> Shapes:

@@ -40,15 +40,15 @@ class Smoother:
         operator = self.operator
         rows = _matching_rows(points, self.points)
         if (rows < 0).any():
-            values, complete = values.then(_add_gaps, np.count_nonzero(rows < 0)), False
+            values, complete = values.then(_add_gaps, count=np.count_nonzero(rows < 0)), False
             points = np.append(points, self.points[rows < 0])
             rows[rows < 0] = np.arange(values.n_samples, len(points))
         spread = np.zeros((len(points), self.basis.size))
         np.add.at(spread, rows, operator.T)
         if not complete:
             # Rows outside the domain get a design of 0, and so no say.
-            values = values.then(fill_gaps, *self.shapes.at(np.nan_to_num(self.basis(points))))
-        return values.map(_smooth, spread).cells[0]
+            values = values.then(fill_gaps, **self.shapes.at(np.nan_to_num(self.basis(points))))
+        return values.map(_smooth, operator=spread).cells[0]
 
     def misfit(self, sample: Array, points: Array) -> float:
         """The root mean square of what smoothing takes from the observed values."""
@@ -101,7 +101,7 @@ def fit_smoother(
     design = basis(points)
     shapes = fit_shapes(sample, points, design, basis.roughness)
     if penalty is None:
-        filled = fill_gaps(sample, *shapes.at(design)) if np.isnan(sample).any() else sample
+        filled = fill_gaps(sample, **shapes.at(design)) if np.isnan(sample).any() else sample
         penalty = _least_gcv(filled, design, basis.roughness)
     return Smoother(basis, points, penalty, shapes)
 
@@ -151,9 +151,9 @@ def _matching_rows(have: Array, wanted: Array) -> Array:
     return np.append(order, -1)[np.where(found, rows, -1)]
 
 
-def _add_gaps(tile: Array, count: int) -> Array:
-    return np.pad(tile, ((0, count), (0, 0)), constant_values=np.nan)
+def _add_gaps(block: Array, count: int) -> Array:
+    return np.pad(block, ((0, count), (0, 0)), constant_values=np.nan)
 
 
-def _smooth(tile: Array, operator: Array) -> Partial:
-    return Partial(cells=(tile.T @ operator,))
+def _smooth(block: Array, operator: Array) -> Partial:
+    return Partial(cells=(block.T @ operator,))

@@ -11,20 +11,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from xeof.engine import cluster
-from xeof.engine.chunks import Region, edges_of, gather, regions_of, slab_chunks
+import xeof.engine.cluster as cluster
+from xeof.engine.chunks import Region, edges_of, gather, is_lazy, regions_of, slab_chunks
 from xeof.engine.kernels import (
     Array,
     Kernel,
     Partial,
     PerCell,
+    Program,
     Slot,
     combine,
-    count_tiles,
+    count_slices,
     even_ranges,
     run_program,
 )
-from xeof.engine.resources import cluster_client, fits, local_threads
+from xeof.engine.resources import cluster_client, local_threads, place_for
 from xeof.engine.scratch import Mosaic, spill
 from xeof.engine.threads import single_threaded_blas, thread_map
 
@@ -52,24 +53,22 @@ class Spilled(NamedTuple):
 class Blocks:
     """A matrix split into ranges of cells, each with all of its samples.
 
-    A kernel is a pure function `kernel(tile, *arguments)` of a (sample x cell) array, which it
+    A kernel is a pure function `kernel(block, **operands)` of a (sample x cell) array, which it
     must not modify. The split never depends on chunks, and changes results only by rounding.
     """
 
     parts: tuple[Any, ...]
     widths: tuple[int, ...]
     n_samples: int
-    stages: tuple[tuple[Kernel, tuple[Any, ...]], ...] = ()
     threads: int | None = None
     """For data that came from dask, which then sets the thread count in place of BLAS."""
+    client: Any = None
+    """That of the cluster which holds the parts, if one does."""
+    steps: Program = ()
 
     @property
     def n_cells(self) -> int:
         return sum(self.widths)
-
-    @property
-    def on_dask(self) -> bool:
-        return self.threads is not None
 
     @classmethod
     def split(cls, matrix: Array) -> Blocks:
@@ -88,21 +87,20 @@ class Blocks:
         memory if they fit, else in scratch storage.
         """
         n_samples = math.prod(fields[0].shape[:n_sample_axes])
-        read, threads = partial(_load, kernel, n_samples), None
-        if isinstance(fields[0], np.ndarray):
-            parts, reports = _load_in_memory(read, fields, n_samples, threads)
-        elif client := cluster_client():
-            threads = local_threads(0)
-            parts, reports = cluster.load(client, read, fields, n_sample_axes)
-        elif fits(sum(field.nbytes for field in fields)):
-            threads = local_threads(0)
+        read, lazy = partial(_load, kernel, n_samples), is_lazy(fields[0])
+        place = place_for(sum(field.nbytes for field in fields)) if lazy else "memory"
+        task_bytes = SCRATCH_BLOCK_VALUES * fields[0].itemsize * (place == "scratch")
+        threads = local_threads(task_bytes) if lazy else None
+        client = cluster_client() if place == "cluster" else None
+        if place == "memory":
             parts, reports = _load_in_memory(read, list(map(gather, fields)), n_samples, threads)
+        elif place == "cluster":
+            parts, reports = cluster.load(client, read, fields, n_sample_axes)
         else:
-            threads = local_threads(SCRATCH_BLOCK_VALUES * fields[0].itemsize)
             parts, reports = _load_to_scratch(read, fields, n_sample_axes, threads)
         kept = [(part, width) for part, (width, _) in zip(parts, reports, strict=True) if width]
         parts, widths = tuple(part for part, _ in kept), tuple(width for _, width in kept)
-        return cls(parts, widths, n_samples, (), threads), combine(own for _, own in reports)
+        return cls(parts, widths, n_samples, threads, client), combine(own for _, own in reports)
 
     @classmethod
     def join(cls, several: Sequence[Blocks]) -> Blocks:
@@ -110,54 +108,55 @@ class Blocks:
         parts = tuple(part for blocks in several for part in blocks.parts)
         widths = tuple(width for blocks in several for width in blocks.widths)
         threads = min((blocks.threads for blocks in several if blocks.threads), default=None)
-        return cls(parts, widths, several[0].n_samples, (), threads)
+        client = next((blocks.client for blocks in several if blocks.client), None)
+        return cls(parts, widths, several[0].n_samples, threads, client)
 
-    def then(self, kernel: Kernel, *arguments: Any) -> Blocks:
-        """A view whose tiles pass through `kernel` whenever they are read. Nothing is stored."""
-        return replace(self, stages=(*self.stages, (kernel, arguments)))
+    def then(self, kernel: Kernel, /, **operands: Any) -> Blocks:
+        """A view whose blocks pass through `kernel` whenever they are read. Nothing is stored."""
+        return replace(self, steps=(*self.steps, (kernel, operands)))
 
-    def map(self, kernel: Kernel, *arguments: Any) -> Partial:
-        """Run a kernel on every tile, in one round trip, and reduce in a fixed order."""
+    def map(self, kernel: Kernel, /, **operands: Any) -> Partial:
+        """Run a kernel on every block, in one round trip, and reduce in a fixed order."""
         per_cell: list[Any] = []
 
-        def bind(argument: Any) -> Any:
-            if not isinstance(argument, PerCell):
-                return argument
-            per_cell.append(argument.values)
+        def bind(operand: Any) -> Any:
+            if not isinstance(operand, PerCell):
+                return operand
+            per_cell.append(operand.values)
             return Slot(len(per_cell) - 1)
 
-        stages = (*self.stages, (kernel, arguments))
-        program = [(stage, tuple(map(bind, given))) for stage, given in stages]
+        steps = self.then(kernel, **operands).steps
+        program = [(step, {k: bind(v) for k, v in given.items()}) for step, given in steps]
         edges = pairwise(accumulate(self.widths, initial=0))
-        operands = [[values[start:stop] for values in per_cell] for start, stop in edges]
-        if client := next((part.client for part in self.parts if hasattr(part, "client")), None):
-            return cluster.run(client, program, self.parts, operands)
+        by_block = [[values[start:stop] for values in per_cell] for start, stop in edges]
+        if self.client:
+            return cluster.run(self.client, program, self.parts, by_block)
 
         def run(job: tuple[Any, Any]) -> Partial:
             part, own = job
             return run_program(part.read() if isinstance(part, Spilled) else part, program, own)
 
-        jobs = list(zip(self.parts, operands, strict=True))
+        jobs = list(zip(self.parts, by_block, strict=True))
         return combine(thread_map(run, jobs, self.threads))
 
     def take(self, cells: Array) -> Array:
         """Bring the columns `cells`, which are distinct, into memory, in the order given."""
         chosen = np.zeros(self.n_cells, dtype=bool)
         chosen[cells] = True
-        (rows,) = self.map(_take, PerCell(chosen)).cells
+        (rows,) = self.map(_take, chosen=PerCell(chosen)).cells
         return np.ascontiguousarray(rows[np.cumsum(chosen)[cells] - 1].T)
 
 
 def thread_ranges(n_samples: int, n_cells: int) -> list[slice]:
     """The ranges of cells that the thread pool works on."""
-    tiles = count_tiles(n_samples, n_cells)
+    slices = count_slices(n_samples, n_cells)
     wanted = max(THREAD_BLOCKS, n_samples * n_cells // THREAD_BLOCK_VALUES)
     # An even count keeps pairs of cores busy to the end.
-    return even_ranges(n_cells, min(wanted, tiles + tiles % 2) if tiles > 1 else 1)
+    return even_ranges(n_cells, min(wanted, slices + slices % 2) if slices > 1 else 1)
 
 
-def _take(tile: Array, chosen: Array) -> Partial:
-    return Partial(cells=(tile[:, chosen].T,))
+def _take(block: Array, chosen: Array) -> Partial:
+    return Partial(cells=(block[:, chosen].T,))
 
 
 def _load(kernel: Kernel, n_samples: int, *fields: Array) -> tuple[Array, tuple[int, Partial]]:
@@ -176,7 +175,7 @@ def _load_in_memory(
 
 
 def _load_to_scratch(
-    read: Kernel, fields: Sequence[Any], n_sample_axes: int, threads: int
+    read: Kernel, fields: Sequence[Any], n_sample_axes: int, threads: int | None
 ) -> tuple[Any, ...]:
     """Transpose the fields through scratch, and keep there what `read` makes of each slab."""
     import dask.array as da

@@ -18,6 +18,11 @@ Region = tuple[slice, ...]
 CHUNK_VALUES = 2**22
 
 
+def is_lazy(array: Any) -> bool:
+    """Whether an array is dask's, by its collection protocol. Importing dask to ask is slow."""
+    return hasattr(array, "__dask_graph__")
+
+
 def edges_of(chunks: Chunks) -> list[list[int]]:
     return [list(accumulate(sizes, initial=0)) for sizes in chunks]
 
@@ -97,10 +102,13 @@ def visit(array: Any, write: Callable[[Region, Array], None]) -> None:
 
 def gather(array: Any) -> Array:
     """Compute an array into this process's memory, with no second copy if its tasks run here."""
+    if not is_lazy(array):
+        return array
+
     import dask
     from dask.base import get_scheduler
 
-    if isinstance(array, np.ndarray) or get_scheduler() not in (None, dask.get, dask.threaded.get):
+    if get_scheduler() not in (None, dask.get, dask.threaded.get):
         return np.asarray(array)
     out = np.empty(array.shape, array.dtype)
     visit(array, out.__setitem__)

@@ -1,7 +1,6 @@
 """Build an array as large as the field: at once in memory, lazily on dask."""
 
 import math
-from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -9,83 +8,114 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from xeof.engine.blocks import thread_ranges
-from xeof.engine.chunks import Chunks
-from xeof.engine.kernels import Array, Kernel, count_tiles, even_ranges
-from xeof.engine.resources import cluster_client, must_spill
+from xeof.engine.chunks import Chunks, is_lazy
+from xeof.engine.kernels import (
+    Array,
+    Kernel,
+    Operands,
+    PerCell,
+    PerSample,
+    PerValue,
+    count_slices,
+    even_ranges,
+)
+from xeof.engine.resources import place_for
 from xeof.engine.scratch import through_scratch
 from xeof.engine.threads import single_threaded_blas, thread_map
 from xeof.engine.transpose import transposed
 
+MARKS = (PerSample, PerCell, PerValue)
+
 
 def evaluate(
     kernel: Kernel,
-    series: Array,
-    maps: Array,
-    fields: Sequence[Any],
+    operands: Operands,
+    axes: tuple[int, int],
     dtype: DTypeLike,
     chunks: Chunks | None,
 ) -> Any:
-    """Apply `kernel(series, maps, *fields)`, which treats each (sample, cell) on its own.
+    """`kernel(**operands)` as a (*sample, *space) array, with `axes` of each of those two kinds.
 
-    `series` is (*sample, p), `maps` is (*space, q) and each field is (*sample, *space). The kernel
-    sees them flattened to two axes. With `chunks` the result is a dask array that has them.
+    The kernel treats each cell on its own, and sees each kind flattened to one axis. With `chunks`
+    the result is a dask array that has them.
     """
+    own = {name: operand for name, operand in operands.items() if type(operand) in MARKS}
+    kernel = partial(kernel, **{name: operands[name] for name in operands.keys() - own})
+    marks = {name: type(operand) for name, operand in own.items()}
     if chunks is None:
-        return _evaluate(kernel, dtype, thread_map, series, maps, *map(np.asarray, fields))
+        arrays = (np.asarray(operand.values) for operand in own.values())
+        return _evaluate(kernel, marks, axes, dtype, thread_map, *arrays)
 
     import dask.array as da
 
-    split = series.ndim - 1
-    axes = tuple(range(len(chunks)))
-    operands = [
-        da.from_array(series, (*chunks[:split], -1), name=False),
-        (*axes[:split], -1),
-        da.from_array(maps, (*chunks[split:], -1), name=False),
-        (*axes[split:], -2),
-    ]
-    for field in fields:
-        operands += [rechunk(da.asarray(field), chunks), axes]
+    pairs: list[Any] = []
+    for name, (values,) in own.items():
+        along = _axes_of(marks[name], axes)
+        sizes, more = tuple(chunks[axis] for axis in along), range(values.ndim - len(along))
+        if marks[name] is PerValue:
+            pairs += [rechunk(da.asarray(values), sizes), along]
+        else:
+            array = da.from_array(values, (*sizes, *(-1 for _ in more)), name=False)
+            pairs += [array, (*along, *(-1 - len(pairs) - axis for axis in more))]
     return da.blockwise(
-        partial(_evaluate, kernel, dtype, map),
-        axes,
-        *operands,
+        partial(_evaluate, kernel, marks, axes, dtype, map),
+        _axes_of(PerValue, axes),
+        *pairs,
         concatenate=True,
-        meta=np.empty((0,) * len(axes), dtype),
+        meta=np.empty((0,) * len(chunks), dtype),
     )
 
 
 def hold(array: Any) -> Any:
     """Compute a dask array now and keep it, still as a dask array: on disk if it is too large."""
-    if isinstance(array, np.ndarray):
+    if not is_lazy(array):
         return array
-    return through_scratch(array, array.chunks) if must_spill(array) else array.persist()
+    spills = place_for(array.nbytes) == "scratch"
+    return through_scratch(array, array.chunks) if spills else array.persist()
 
 
 def rechunk(array: Any, chunks: Chunks) -> Any:
     """A dask array with other chunks. One too large for memory goes through scratch, at once."""
     if array.chunks == chunks:
         return array
-    if must_spill(array):
+    place = place_for(array.nbytes)
+    if place == "scratch":
         return through_scratch(array, chunks)
-    return transposed(array, chunks) if cluster_client() else array.rechunk(chunks)
+    return transposed(array, chunks) if place == "cluster" else array.rechunk(chunks)
+
+
+def _axes_of(mark: Any, axes: tuple[int, int]) -> tuple[int, ...]:
+    every = tuple(range(sum(axes)))
+    return {PerSample: every[: axes[0]], PerCell: every[axes[0] :], PerValue: every}[mark]
 
 
 def _evaluate(
-    kernel: Kernel, dtype: DTypeLike, mapper: Any, series: Array, maps: Array, *fields: Array
+    kernel: Kernel,
+    marks: dict[str, Any],
+    axes: tuple[int, int],
+    dtype: DTypeLike,
+    mapper: Any,
+    *arrays: Array,
 ) -> Array:
-    n_samples, n_cells = math.prod(series.shape[:-1]), math.prod(maps.shape[:-1])
+    named, sizes = dict(zip(marks, arrays, strict=True)), dict[int, int]()
+    for name, array in named.items():
+        sizes.update(zip(_axes_of(marks[name], axes), array.shape, strict=False))
+    shape = [sizes[axis] for axis in range(sum(axes))]
+    n_samples, n_cells = math.prod(shape[: axes[0]]), math.prod(shape[axes[0] :])
     out = np.empty((n_samples, n_cells), dtype)
-    shape = (*series.shape[:-1], *maps.shape[:-1])
     if out.size == 0:
         return out.reshape(shape)
-    series, maps = series.reshape(n_samples, -1), maps.reshape(n_cells, -1)
-    matrices = [field.reshape(out.shape) for field in fields]
+    leading = {PerSample: (n_samples,), PerCell: (n_cells,), PerValue: out.shape}
+    for name, array in named.items():
+        trailing = array.shape[len(_axes_of(marks[name], axes)) :]
+        named[name] = array.reshape(*leading[marks[name]], *trailing)
 
     def write(block: slice) -> None:
         width = block.stop - block.start
-        for tile in even_ranges(width, count_tiles(n_samples, width)):
-            cells = slice(block.start + tile.start, block.start + tile.stop)
-            out[:, cells] = kernel(series, maps[cells], *(m[:, cells] for m in matrices))
+        for piece in even_ranges(width, count_slices(n_samples, width)):
+            cells = slice(block.start + piece.start, block.start + piece.stop)
+            cut: Any = {PerSample: ..., PerCell: cells, PerValue: np.s_[:, cells]}
+            out[:, cells] = kernel(**{name: a[cut[marks[name]]] for name, a in named.items()})
 
     with single_threaded_blas():
         list(mapper(write, thread_ranges(n_samples, n_cells)))

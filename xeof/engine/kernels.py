@@ -1,6 +1,6 @@
-"""What a kernel takes and returns, and how one block runs it, tile by tile."""
+"""What a kernel takes and returns, and how one block runs it, slice by slice."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -11,13 +11,27 @@ from xeof.engine.threads import single_threaded_blas
 
 Array = NDArray[Any]
 Kernel = Callable[..., Any]
+Operands = Mapping[str, Any]
+"""A kernel's keyword arguments. Those with no mark reach it whole."""
 
-TILE_VALUES = 2**19
-TILE_CELLS = (512, 4096)
+SLICE_VALUES = 2**19
+SLICE_CELLS = (512, 4096)
 
 
 class PerCell(NamedTuple):
-    """Marks an argument whose first axis runs over cells: a kernel gets only its own rows."""
+    """Marks an operand whose leading axes run over cells: a kernel gets only its own."""
+
+    values: Any
+
+
+class PerSample(NamedTuple):
+    """Marks an operand whose leading axes run over samples."""
+
+    values: Any
+
+
+class PerValue(NamedTuple):
+    """Marks an operand that is as large as the field. It alone may be a dask array."""
 
     values: Any
 
@@ -30,12 +44,17 @@ class Partial(NamedTuple):
 
 
 class Slot(NamedTuple):
-    """Stands for a `PerCell` argument in a program, which all blocks can then share."""
+    """Stands for a `PerCell` operand in a program, which all blocks can then share."""
 
     position: int
 
 
-Program = Sequence[tuple[Kernel, tuple[Any, ...]]]
+Program = Sequence[tuple[Kernel, Operands]]
+
+
+def marked(operands: Operands, mark: Any) -> dict[str, Any]:
+    """The values of the operands that carry a mark."""
+    return {name: operand.values for name, operand in operands.items() if isinstance(operand, mark)}
 
 
 def even_ranges(size: int, count: int) -> list[slice]:
@@ -44,9 +63,9 @@ def even_ranges(size: int, count: int) -> list[slice]:
     return [slice(start, stop) for start, stop in pairwise(edges)]
 
 
-def count_tiles(n_samples: int, n_cells: int) -> int:
-    """Tiles stay in cache, but are wide enough that NumPy's calls cost little per cell."""
-    width = int(np.clip(TILE_VALUES // n_samples, *TILE_CELLS))
+def count_slices(n_samples: int, n_cells: int) -> int:
+    """Slices stay in cache, but are wide enough that NumPy's calls cost little per cell."""
+    width = int(np.clip(SLICE_VALUES // n_samples, *SLICE_CELLS))
     return max(1, -(-n_cells // width))
 
 
@@ -65,14 +84,14 @@ def combine(partials: Iterable[Partial]) -> Partial:
 
 
 def run_program(block: Array, program: Program, per_cell: Sequence[Any]) -> Partial:
-    """Pass each tile of a block through the kernels in turn. The last returns a `Partial`."""
+    """Pass each slice of a block through the kernels in turn. The last returns a `Partial`."""
 
-    def run_tile(cells: slice) -> Partial:
+    def run_slice(cells: slice) -> Partial:
         value: Any = block[:, cells]
-        for kernel, arguments in program:
-            bound = (per_cell[a.position][cells] if isinstance(a, Slot) else a for a in arguments)
-            value = kernel(value, *bound)
+        for kernel, operands in program:
+            own = {k: per_cell[v.position][cells] for k, v in operands.items() if type(v) is Slot}
+            value = kernel(value, **{**operands, **own})
         return value
 
     with single_threaded_blas():
-        return combine(map(run_tile, even_ranges(block.shape[1], count_tiles(*block.shape))))
+        return combine(map(run_slice, even_ranges(block.shape[1], count_slices(*block.shape))))

@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 FIELDS_IN_MEMORY = 8
 """`fill` holds several arrays as large as the field at once, so one gets this share of memory."""
@@ -38,9 +38,11 @@ def fits(nbytes: int) -> bool:
     return nbytes * FIELDS_IN_MEMORY <= usable_memory()
 
 
-def must_spill(array: Any) -> bool:
-    """Whether a dask array has to go through scratch storage. A cluster's workers spill alone."""
-    return not fits(array.nbytes) and cluster_client() is None
+def place_for(nbytes: int) -> Literal["cluster", "memory", "scratch"]:
+    """Where to keep a dask array of this size. A cluster's workers spill by themselves."""
+    if cluster_client():
+        return "cluster"
+    return "memory" if fits(nbytes) else "scratch"
 
 
 def local_threads(task_bytes: int) -> int:

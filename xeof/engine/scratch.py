@@ -23,7 +23,10 @@ from numpy.typing import DTypeLike
 from xeof.engine.chunks import Chunks, Region, edges_of, from_regions, merged, visit
 from xeof.engine.kernels import Array
 
-ADVICE = "Name a folder with room, as in dask.config.set(temporary_directory='/scratch')."
+ADVICE = (
+    "Name a folder with room in DASK_TEMPORARY_DIRECTORY, or with "
+    "dask.config.set(temporary_directory='/scratch')."
+)
 
 
 class Mosaic:

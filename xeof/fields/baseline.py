@@ -1,6 +1,8 @@
 """What is removed from each cell before a fit: a mean or a climatology, and a trend."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -31,8 +33,8 @@ class Terms:
         elapsed, base = (None if all_ is None else all_[rows] for all_ in (self.elapsed, self.base))
         return replace(self, season=self.season[rows], elapsed=elapsed, base=base)
 
-    def design(self) -> Array:
-        """(sample, term): the baseline is `design @ coefficients.T`."""
+    def matrix(self) -> Array:
+        """(sample, term): the baseline is `matrix @ coefficients.T`."""
         groups = (self.season[:, None] == np.arange(self.n_seasons)).astype(np.float64)
         return groups if self.elapsed is None else np.column_stack([groups, self.elapsed])
 
@@ -49,25 +51,86 @@ class Baseline:
     def anomalies(self, values: Blocks, scale: Array, dtype: type = np.float64) -> Blocks:
         """A view of (values - baseline) / scale."""
         return values.then(
-            _remove, self.design, PerCell(self.coefficients), PerCell(1 / scale), dtype
+            _remove,
+            design=self.design,
+            coefficients=PerCell(self.coefficients),
+            factor=PerCell(1 / scale),
+            dtype=dtype,
         )
 
-
-def fit_baseline(values: Blocks, terms: Terms) -> Baseline:
-    """Fit the terms to the observed values of each cell, in one pass."""
-    design = terms.design()
-    return Baseline(design, *values.map(fit_tile, terms, design).cells)
+    def of_cells(self, cells: Array | slice) -> "Baseline":
+        return Baseline(self.design, self.coefficients[cells], self.spread[cells])
 
 
-def fit_tile(tile: Array, terms: Terms, design: Array) -> Partial:
+@dataclass(frozen=True)
+class Design:
+    """Sets of terms side by side, of which each cell has one. Its other coefficients are 0."""
+
+    terms: Sequence[Terms]
+    choice: Array
+    """The set that each cell has."""
+
+    @cached_property
+    def matrices(self) -> list[Array]:
+        return [terms.matrix() for terms in self.terms]
+
+    @property
+    def matrix(self) -> Array:
+        """(sample, term)."""
+        return np.hstack(self.matrices)
+
+    @property
+    def starts(self) -> Array:
+        """The first column of each set."""
+        return np.cumsum([0, *(matrix.shape[1] for matrix in self.matrices)])[:-1]
+
+    @property
+    def is_mean(self) -> Array:
+        """Whether a cell's baseline is constant in time."""
+        return np.array([terms.is_mean for terms in self.terms])[self.choice]
+
+    def at(self, rows: Array) -> "Design":
+        return Design([terms.at(rows) for terms in self.terms], self.choice)
+
+    def of_cells(self, cells: Array | slice) -> "Design":
+        return Design(self.terms, self.choice[cells])
+
+    def fit(self, values: Blocks) -> Baseline:
+        """Fit the terms to the observed values of each cell, in one pass."""
+        sets = list(zip(self.terms, self.matrices, strict=True))
+        found = values.map(_fit_block, sets=sets, choice=PerCell(self.choice))
+        return Baseline(self.matrix, *found.cells)
+
+    def coefficients(self, values: Array) -> Array:
+        """Those of `fit`, for a matrix in memory."""
+        sets = list(zip(self.terms, self.matrices, strict=True))
+        return _fit_block(values, sets, self.choice).cells[0]
+
+    def fitted(self, values: Array) -> Array:
+        """(sample, cell): the baseline of a matrix in memory."""
+        return self.matrix @ self.coefficients(values).T
+
+
+def _fit_block(block: Array, sets: Sequence[tuple[Terms, Array]], choice: Array) -> Partial:
+    if len(sets) == 1:
+        return _fit_terms(block, *sets[0])
+    coefficients, spread = [], np.empty(len(choice))
+    for number, (terms, matrix) in enumerate(sets):
+        own = choice == number
+        coefficients.append(np.zeros((len(choice), matrix.shape[1])))
+        coefficients[-1][own], spread[own] = _fit_terms(block[:, own], terms, matrix).cells
+    return Partial(cells=(np.hstack(coefficients), spread))
+
+
+def _fit_terms(block: Array, terms: Terms, design: Array) -> Partial:
     """Each cell's coefficients and spread. Cost: O(terms) per value.
 
     The slope is fitted to departures from the group means, which equals a joint least-squares fit
     (the Frisch-Waugh theorem), so a trend does not leak into the seasonal cycle.
     """
     # Sums about one of the cell's own values lose no digits, and leave a constant cell exactly 0.
-    origin = np.fmax.reduce(tile, axis=0)
-    values, seen = split_gaps(tile - origin)
+    origin = np.fmax.reduce(block, axis=0)
+    values, seen = split_gaps(block - origin)
     count = np.maximum(seen.sum(axis=0), 1).astype(np.float64)
     values = values.astype(np.float64, copy=False)
     squares = np.einsum("ts,ts->s", values, values)
@@ -125,9 +188,9 @@ def _group_means(values: Array, seen: Array, groups: Array) -> Array:
     return first + share * (last - first)
 
 
-def _remove(tile: Array, design: Array, coefficients: Array, factor: Array, dtype: type) -> Array:
-    working = np.promote_types(tile.dtype, dtype)
+def _remove(block: Array, design: Array, coefficients: Array, factor: Array, dtype: type) -> Array:
+    working = np.promote_types(block.dtype, dtype)
     baseline = coefficients.T if design.shape[1] == 1 else design @ coefficients.T
-    anomalies = np.subtract(tile, baseline.astype(working, copy=False), dtype=working, order="C")
+    anomalies = np.subtract(block, baseline.astype(working, copy=False), dtype=working, order="C")
     anomalies *= factor.astype(working)
     return anomalies.astype(dtype, copy=False)

@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 import xarray as xr
 
+from xeof.messages import Advice, InputError, Option
+
 
 class Rule(NamedTuple):
     """Patterns that mark a coordinate, each matched whole and without regard to case."""
@@ -87,29 +89,32 @@ def sample_dims(
     if dim is not None:
         given = tuple(dim) if isinstance(dim, tuple | list) else (dim,)
         if not given or len(set(given)) < len(given) or not set(given) <= set(dims):
-            raise ValueError(
-                f"dim={dim!r} must name distinct dimensions of the data, which has {dims}."
-                + (f" For example: dim={dims[0]!r}." if dims else "")
-            )
+            fault = f" must name distinct dimensions of the data, which has {dims}."
+            raise InputError(Option("dim", dim), fault, *_first(" For example: ", dims))
         return given
     found = sample_candidates(data)
     if len(found) == 1:
         return (found[0],)
     if found:
-        raise ValueError(
-            f"Several dimensions could be the sample dimension: {found}. Choose one, as in "
-            f"dim={found[0]!r}, or pool them with dim={tuple(found)!r}."
+        raise InputError(
+            f"Several dimensions could be the sample dimension: {found}. Pool them with ",
+            Advice("dim", tuple(found)),
+            *_first(", or choose one, as in ", found),
         )
     dims.sort(key=lambda own: is_a("latitude", data[own]) or is_a("longitude", data[own]))
     if any(not coord.ndim and holds_dates(coord) for coord in data.coords.values()):
-        raise ValueError(
-            "No sample dimension was found: the data have only one time step. Give several"
-            + (f", or name another dimension, as in dim={dims[0]!r}." if dims else ".")
+        raise InputError(
+            "No sample dimension was found: the data have only one time step. Give several.",
+            *_first(" Or name another dimension, as in ", dims),
         )
-    raise ValueError(
-        f"No sample dimension was found among {dims}: none looks like time."
-        + (f" Name it, as in dim={dims[0]!r}." if dims else " The data must vary in time.")
+    raise InputError(
+        f"No sample dimension was found among {dims}: none looks like time.",
+        *(_first(" Name it, as in ", dims) or [" The data must vary in time."]),
     )
+
+
+def _first(text: str, dims: Sequence[Hashable]) -> list[str | Option]:
+    return [text, Advice("dim", dims[0]), "."] if dims else []
 
 
 def sample_candidates(data: xr.DataArray | xr.Dataset) -> list[Hashable]:
@@ -183,6 +188,12 @@ def vector_key(variable: xr.DataArray) -> tuple[str, ...]:
         if count:
             return (stem, *place)
     return (re.sub(r"^[uv]|[uv]$|(?<=_)[uv](?=_)|(?<=^tau)[xy]$", "*", name, count=1), *place)
+
+
+def vector_groups(variables: Iterable[xr.DataArray]) -> list[int]:
+    """A number for each variable, which the components of a vector share."""
+    keys = list(map(vector_key, variables))
+    return list(map(keys.index, keys))
 
 
 def _matches(pattern: str, text: object) -> bool:

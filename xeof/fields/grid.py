@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Hashable, Sequence
+from typing import NoReturn
 
 import numpy as np
 import pandas as pd
@@ -10,6 +11,10 @@ import xarray as xr
 from xeof.engine import Array
 from xeof.fields import cf
 
+Placing = dict[Hashable, tuple[Hashable, Array]]
+"""For each dimension of a grid: its name in other data, and where the grid's labels are there."""
+
+AXES = ("latitude", "longitude")
 LABEL_PRECISION = 5e-7
 """Labels closer than this share of the largest are equal, as after rounding to float32."""
 
@@ -51,34 +56,73 @@ def unwrapped(longitudes: Array) -> Array:
 def align(
     other: xr.DataArray, like: xr.DataArray, what: str, dims: Sequence[Hashable] | None = None
 ) -> xr.DataArray:
-    """`other` with the labels of `like`, in its order, along `dims` (by default all of its own).
+    """`other` at the labels of `like`, along `dims` (by default all its own). It may have more."""
+    return place(other, like, what, other.dims if dims is None else dims, exact=False)[0]
 
-    Labels may be reordered, rounded to float32 or in the other longitude convention.
+
+def place(
+    other: xr.DataArray, like: xr.DataArray, what: str, dims: Sequence[Hashable], exact: bool
+) -> tuple[xr.DataArray, Placing]:
+    """`other` in the order of `like` along `dims`, and how it got there.
+
+    Labels may be reordered, rounded to float32 or in the other longitude convention, and an axis
+    may be "latitude" for "lat". If `exact`, both must have the same cells at the same positions.
     """
-    advice = "Put both on one grid first, as with other.interp_like(da) or other.reindex_like(da)."
-    for dim in other.dims if dims is None else dims:
-        if dim not in like.dims or dim not in other.dims:
-            raise ValueError(
-                f"{what} has dimensions {list(other.dims)}, which do not align with "
-                f"{list(like.dims)}: only one has {dim!r}. {advice}"
-            )
-        if dim in other.indexes and dim in like.indexes:
-            if other.indexes[dim].equals(like.indexes[dim]):
-                continue
-            positions = _positions(other[dim], like[dim])
-            if (positions < 0).any():
-                missing = like[dim].values[positions < 0]
-                raise ValueError(
-                    f"{what} does not align with the field along {dim!r}: it lacks "
-                    f"{len(missing)} of its labels, such as {missing[0]}. {advice}"
-                )
-            other = other.isel({dim: positions})
-        elif other.sizes[dim] != like.sizes[dim]:
-            raise ValueError(
-                f"{what} does not align with the field along {dim!r}: it has {other.sizes[dim]} "
-                f"values, not {like.sizes[dim]}. {advice}"
-            )
-    return other
+
+    def refuse(fault: str) -> NoReturn:
+        raise ValueError(
+            f"{what} is on another grid: it {fault}. Put it on the fit's grid first, as with "
+            "other.interp_like(result.weights)."
+            if exact
+            else f"{what} {fault}. Put both on one grid first, as with other.interp_like(da) or "
+            "other.reindex_like(da)."
+        )
+
+    placing: Placing = {}
+    for dim in dims:
+        own = dim if dim in other.dims else _namesake(other, like[dim])
+        if own is None and exact and like.sizes[dim] == 1:
+            own, other = dim, other.expand_dims(dim)
+        if own is None or dim not in like.dims:
+            shapes = f"{list(other.dims)}, which do not align with {list(like.dims)}"
+            refuse(f"has dimensions {shapes}: only one has {dim!r}")
+        other = other if own == dim else other.rename({own: dim})
+        size, wanted = other.sizes[dim], like.sizes[dim]
+        at = _reordering(other, like, dim) if size == wanted else None
+        if at is None and not exact and dim in other.indexes and dim in like.indexes:
+            at = _positions(other[dim], like[dim])
+            if (missing := like[dim].values[at < 0]).size:
+                lack = f"it lacks {len(missing)} of its labels, such as {missing[0]}"
+                refuse(f"does not align with the field along {dim!r}: {lack}")
+        if at is None and (exact or size != wanted):
+            fault = "its labels differ" if size == wanted else f"it has {size} values, not {wanted}"
+            refuse(f"does not align with the field along {dim!r}: {fault}")
+        placing[dim] = own, np.arange(size) if at is None else at
+        if at is not None and not np.array_equal(at, np.arange(size)):
+            other = other.isel({dim: at})
+    for kind in AXES if exact else ():
+        have, known = (cf.find(kind, array, dims) for array in (other, like))
+        if have is not None and known is not None and not _same_labels(have, known):
+            refuse(f"has a {have.name!r} that does not align with the fit's")
+    return other, placing
+
+
+def _reordering(other: xr.DataArray, like: xr.DataArray, dim: Hashable) -> Array | None:
+    """The order that gives `other` the labels of `like`, if they are the same ones."""
+    index, wanted = other.indexes.get(dim), like.indexes.get(dim)
+    if not like.sizes[dim] or (index is not None and index.is_unique and index.equals(wanted)):
+        return np.arange(like.sizes[dim])
+    shared = [name for name in like.coords if name in other.coords]
+    shared = [name for name in shared if like[name].dims == other[name].dims == (dim,)]
+    theirs, ours = (label_order(a.drop_vars({*a.coords} - {*shared}), dim) for a in (other, like))
+    at = theirs[np.argsort(ours)]
+    # Other numbers along the dimension, such as a station's height, may have been revised.
+    telling = (n for n in shared if n == dim or like[n].dtype.kind in "OU" or _axes(like[n]))
+    return at if all(_same_labels(other[name][at], like[name]) for name in telling) else None
+
+
+def _axes(coord: xr.DataArray) -> list[str]:
+    return [kind for kind in AXES if cf.is_a(kind, coord)]
 
 
 def flatten(values: xr.Variable, sizes: dict[Hashable, int]) -> Array:
@@ -111,3 +155,24 @@ def _positions(have: xr.DataArray, wanted: xr.DataArray) -> Array:
         nearest = pd.Index(known + turn).get_indexer(targets, "nearest", tolerance=tolerance)
         positions = np.where(positions < 0, np.append(first, -1)[nearest], positions)
     return positions
+
+
+def _namesake(data: xr.DataArray, coord: xr.DataArray) -> Hashable | None:
+    """The dimension that is the same axis under another name, as "latitude" is to "lat"."""
+    return next((d for d in data.dims for kind in _axes(coord) if cf.is_a(kind, data[d])), None)
+
+
+def shuffles(positions: Array) -> bool:
+    return bool((np.diff(positions) < 0).any())
+
+
+def _same_labels(have: xr.DataArray, wanted: xr.DataArray) -> bool:
+    if have.dtype.kind not in "fiu" or wanted.dtype.kind not in "fiu":
+        # Dates of different calendars refuse to be compared.
+        calendars = {getattr(own.values.flat[0], "calendar", None) for own in (have, wanted)}
+        return len(calendars) == 1 and np.array_equal(have.values, wanted.values)
+    difference = (have.variable.astype(np.float64) - wanted.variable).values
+    size = float(abs(wanted).max()) * ("f" in have.dtype.kind + wanted.dtype.kind)
+    if cf.is_a("longitude", wanted):
+        difference, size = (difference + 180) % 360 - 180, 360
+    return not (np.abs(difference) > LABEL_PRECISION * size).any()

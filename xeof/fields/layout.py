@@ -3,23 +3,26 @@
 import math
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from xeof.engine import Array, evaluate
-from xeof.engine.kernels import Kernel
+from xeof.engine import Array, PerCell, PerSample, PerValue, evaluate
+from xeof.engine.kernels import Kernel, marked
+from xeof.fields.grid import sites
+from xeof.fields.labels import Labels, Maps, describe
 from xeof.fields.samples import Samples
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Part:
     """One variable's share of the columns."""
 
     name: Hashable
-    suffix: str
-    """What follows a member's name in the flat dataset: "_u" in "patterns_u", or nothing."""
+    number: int
+    """Its place among the variables."""
     dims: tuple[Hashable, ...]
     space: dict[Hashable, int]
     attrs: dict[Hashable, Any]
@@ -44,12 +47,25 @@ class Part:
         """The units that the analysis works in."""
         return "1" if self.log else self.attrs.get("units")
 
+    @property
+    def analysed(self) -> xr.Variable:
+        """True at the `valid` cells."""
+        flags = self.scatter(np.ones(self.cells.stop, bool), False, bool)
+        return xr.Variable(list(self.space), flags)
+
     def scatter(self, columns: Array, fill: Any = np.nan, dtype: Any = None) -> Array:
         """This variable's rows of a (cell, ...) array, as (*space, ...)."""
         own = columns[self.cells]
         full = np.full((math.prod(self.space.values()), *own.shape[1:]), fill, dtype or self.dtype)
         full[self.valid] = own
         return full.reshape((*self.space.values(), *own.shape[1:]))
+
+    def map(
+        self, columns: Array, dims: Sequence[str], long_name: str, units: str | None = "{}"
+    ) -> xr.Variable:
+        """This variable's rows of a (cell, *dims) array, as (*dims, *space)."""
+        attrs = self.described(long_name, units)
+        return xr.Variable((*self.space, *dims), self.scatter(columns), attrs).transpose(*dims, ...)
 
     def gather(self, maps: xr.DataArray | xr.Variable) -> Array:
         """An array along the space dimensions as (valid cell, ...)."""
@@ -58,39 +74,74 @@ class Part:
         return values.reshape(size, *values.shape[len(self.space) :])[self.valid]
 
     def field(
-        self,
-        kernel: Kernel,
-        sample_dims: Sequence[Hashable],
-        series: Array,
-        maps: Array,
-        *fields: xr.Variable,
-        dtype: Any = None,
+        self, kernel: Kernel, samples: Mapping[Hashable, int], dtype: Any = None, **operands: Any
     ) -> xr.Variable:
-        """`kernel(series, maps, *fields)` in the input's dimension order, lazily if that was."""
-        dims = (*sample_dims, *self.space)
-        shape = (*series.shape[:-1], *self.space.values())
-        chunks = None
+        """`kernel(**operands)` in the input's dimension order, lazily if that was.
+
+        `samples` are the sizes of the sample dimensions. A `PerValue` operand holds a Variable.
+        """
+        sizes, chunks = {**samples, **self.space}, None
         if self.chunks is not None:
             from dask.array.core import normalize_chunks
 
-            own = [self.chunks.get(dim, ()) for dim in dims]
-            wanted = [c if sum(c) == size else "auto" for c, size in zip(own, shape, strict=True)]
-            chunks = normalize_chunks(tuple(wanted), shape, dtype=self.dtype)
-        arrays = [field.transpose(*dims).data for field in fields]
-        values = evaluate(kernel, series, maps, arrays, dtype or self.dtype, chunks)
-        return xr.Variable(dims, values).transpose(..., *self.dims, missing_dims="ignore")
+            own = [(self.chunks.get(dim, ()), size) for dim, size in sizes.items()]
+            wanted = tuple(along if sum(along) == size else "auto" for along, size in own)
+            chunks = normalize_chunks(wanted, tuple(sizes.values()), dtype=self.dtype)
+        for name, variable in marked(operands, PerValue).items():
+            operands[name] = PerValue(variable.transpose(*sizes).data)
+        axes = len(samples), len(self.space)
+        values = evaluate(kernel, operands, axes, dtype or self.dtype, chunks)
+        return xr.Variable(list(sizes), values).transpose(..., *self.dims, missing_dims="ignore")
+
+    def expand(
+        self, dims: Sequence[Hashable], series: Array, maps: Array, undo_log: bool = False
+    ) -> xr.Variable:
+        """The sum over terms of (*dims, term) series times (*space, term) maps."""
+        return self.field(
+            _product,
+            dict(zip(dims, series.shape, strict=False)),
+            series=PerSample(series),
+            maps=PerCell(maps),
+            undo_log=undo_log and self.log,
+        )
+
+    def described(self, long_name: str, units: str | None = "{}") -> dict[str, Any]:
+        """Attributes, in which "{}" stands for the variable's title and for its units."""
+        return describe(long_name.format(self.title), units, self.units)
 
 
-@dataclass(frozen=True)
-class Layout:
+@dataclass(frozen=True, eq=False)
+class Layout(Labels):
     """The rows, and the variables side by side in the columns."""
 
     samples: Samples
     parts: tuple[Part, ...]
+    weights: Maps
+    """Each cell's area, and NaN at those that were never observed."""
 
     @property
-    def is_dataset(self) -> bool:
-        return bool(self.parts[0].suffix)
+    def taken(self) -> set[Hashable]:
+        """The names of the data's coordinates and dimensions."""
+        return {*self.coords.variables, *(dim for part in self.parts for dim in part.dims)}
+
+    @property
+    def name_ranks(self) -> Array:
+        """Each variable's place in the order of names, which storage cannot change."""
+        return np.argsort(np.argsort(list(map(str, self.names))))
+
+    @cached_property
+    def grids(self) -> list[xr.DataArray]:
+        """Each variable's weights, with the labels of its space."""
+        return [self.array(weight, "weight", fresh=True) for weight in self.weights]
+
+    @cached_property
+    def sites(self) -> list[Array]:
+        """For each variable, the rank of each of its cells in the order of sorted labels."""
+        return [sites(self.grids[p.number], list(p.space))[p.valid] for p in self.parts]
+
+    def sorted_cells(self) -> Array:
+        """A distinct number for each cell, which does not depend on how the field is stored."""
+        return np.concatenate(self.sites) * len(self.parts) + self.per_cell(self.name_ranks)
 
     @property
     def dtype(self) -> np.dtype:
@@ -101,34 +152,45 @@ class Layout:
         return np.repeat(values, [len(part.valid) for part in self.parts])
 
     def maps(
-        self, member: str, columns: Array, dims: Sequence[str], long_name: str, units: str | None
-    ) -> dict[str, xr.Variable]:
-        """A (cell, *dims) array as one (*dims, *space) variable for each part.
-
-        "{}" in `long_name` stands for the variable's title, and in `units` for its units.
-        """
-        return {
-            member + part.suffix: xr.Variable(
-                (*part.space, *dims),
-                part.scatter(columns),
-                describe(long_name.format(part.title), units, part.units),
-            ).transpose(*dims, ...)
-            for part in self.parts
-        }
+        self, columns: Array, dims: Sequence[str], long_name: str, units: str | None = "{}"
+    ) -> Maps:
+        """A (cell, *dims) array as one (*dims, *space) variable for each part."""
+        return tuple(part.map(columns, dims, long_name, units) for part in self.parts)
 
     def series(self, rows: Array, dims: Sequence[str], attrs: dict[str, Any]) -> xr.Variable:
         """A (row, *dims) array along the user's sample dimensions."""
         values = self.samples.unsort(rows).astype(self.dtype)
         return xr.Variable((*self.samples.dims, *dims), values, attrs)
 
-    def columns(self, state: xr.Dataset, member: str) -> Array:
-        """The inverse of `maps`, in float64."""
-        own = [part.gather(state[member + part.suffix]) for part in self.parts]
-        return np.concatenate(own, dtype=np.float64)
+    def columns(self, maps: Maps, dtype: Any = np.float64) -> Array:
+        """The inverse of `maps`."""
+        own = [part.gather(maps[part.number]) for part in self.parts]
+        return np.concatenate(own, dtype=dtype)
+
+    def flags(self, marks: Array, cells: Array, long_name: str) -> Maps:
+        """Fields that hold (row, cell) `marks` at those `cells`, and are False elsewhere."""
+        column = np.full(self.parts[-1].cells.stop, -1)
+        column[cells] = np.arange(len(cells))
+        fields, by_sample = [], PerSample(self.samples.unsort(marks))
+        for part in self.parts:
+            own = PerCell(part.scatter(column, -1, np.int32))
+            fields.append(part.field(_flags, self.samples.sizes, bool, marks=by_sample, column=own))
+            fields[-1].attrs = {"long_name": long_name}
+        return tuple(fields)
+
+    def units(self, scale: Array) -> str | None:
+        """Those of all variables together, once their cells are divided by `scale`."""
+        own = {part.units for part in self.parts}
+        return "1" if (scale != 1).any() else own.pop() if len(own) == 1 else None
 
 
-def describe(long_name: str, units: str | None, own_units: str | None = None) -> dict[str, Any]:
-    """Attributes in which "{}" in `units` becomes `own_units`. Unknown units are left out."""
-    if units is None or ("{}" in units and own_units is None):
-        return {"long_name": long_name}
-    return {"long_name": long_name, "units": units.format(own_units)}
+def _product(series: Array, maps: Array, undo_log: bool) -> Array:
+    product = series @ maps.T
+    return np.exp(product) if undo_log else product
+
+
+def _flags(marks: Array, column: Array) -> Array:
+    flags = np.zeros((len(marks), len(column)), dtype=bool)
+    known = np.flatnonzero(column >= 0)
+    flags[:, known] = marks[:, column[known]]
+    return flags

@@ -1,13 +1,14 @@
 """Read a DataArray or a Dataset into blocks, and check it."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Sequence
+from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from xeof.engine import Array, Blocks, Partial, streaming_chunks
+from xeof.engine import Array, Blocks, Partial, is_lazy, streaming_chunks
 from xeof.fields import cf, grid
 from xeof.fields.layout import Layout, Part
 from xeof.fields.samples import Samples
@@ -18,8 +19,7 @@ from xeof.fields.values import (
     warn_outside_valid_range,
 )
 from xeof.fields.weights import cell_areas, normalized
-
-Dims = Hashable | Sequence[Hashable] | None
+from xeof.parameters import Dims, by_variable
 
 
 @dataclass(frozen=True)
@@ -31,17 +31,43 @@ class Source:
     mask: xr.Variable | None
     per_sample: Array
     """The number of observations in each row."""
-    weighting: str
+
+    @property
+    def observed(self) -> xr.Variable:
+        return masked(self.data.variable, self.mask)
 
 
 @dataclass(frozen=True)
-class Field:
-    """The (sample x cell) matrix of the cells ever observed, masked and transformed."""
+class Reading:
+    source: Source
+    values: Blocks
+    count: Array
+    """The number of observations of each cell."""
+    extremes: tuple[float, float]
 
-    data: xr.DataArray | xr.Dataset
+
+@dataclass(frozen=True)
+class Images:
+    """Data as a (sample x cell) matrix, masked and transformed, with NaN for gaps."""
+
     layout: Layout
     sources: tuple[Source, ...]
     values: Blocks
+
+    def coverage(self, part: Part) -> Array:
+        """The share of the cells that each row shows, of those that its mask leaves in."""
+        samples, source = self.layout.samples, self.sources[part.number]
+        if source.mask is None:
+            return source.per_sample / len(part.valid)
+        cells = (source.mask & part.analysed).sum(list(part.space)).set_dims(samples.sizes)
+        return source.per_sample / np.maximum(samples.sort(cells), 1)
+
+
+@dataclass(frozen=True)
+class Field(Images):
+    """The data of a fit, at the cells that were ever observed."""
+
+    data: xr.DataArray | xr.Dataset
     count: Array
     """The number of observations of each cell."""
     area: Array
@@ -61,10 +87,9 @@ class Field:
         return bool(self.count.min() == np.count_nonzero(self.per_sample))
 
     @property
-    def rank_in_order(self) -> Array:
-        """Like `site`, but distinct for all cells, with ties going by the variable's name."""
-        names = [str(part.name) for part in self.layout.parts]
-        return self.site * len(names) + self.layout.per_cell(np.argsort(np.argsort(names)))
+    def groups(self) -> list[int]:
+        """A number for each variable, which the components of a vector share."""
+        return cf.vector_groups(source.data for source in self.sources)
 
 
 def variables_of(
@@ -89,18 +114,6 @@ def variables_of(
     return [located[name] for name in names], dims
 
 
-def for_variable(option: Any, keyword: str, variable: xr.DataArray, known: Sequence[Any]) -> Any:
-    """An option's value for one variable, where a mapping gives values by variable."""
-    if not isinstance(option, Mapping):
-        return option
-    if not set(option) <= set(known):
-        raise ValueError(
-            f"{keyword} names {list(option)}, but the variables analysed are {list(known)}. "
-            f"For example: {keyword}={{{known[0]!r}: ...}}."
-        )
-    return option.get(variable.name, "auto" if keyword == "weights" else None)
-
-
 def load_field(
     data: xr.DataArray | xr.Dataset,
     dim: Dims = None,
@@ -115,34 +128,32 @@ def load_field(
     if samples.size < fewest_samples:
         raise ValueError(
             f"The data have {'only one' if samples.size else 'no'} time step along {list(dims)}, "
-            "and EOFs need at least two. Join several, as with xr.open_mfdataset('sst_*.nc')."
+            "and EOFs need at least two. Join several, as from the files 'sst_*.nc'."
         )
-    names = [variable.name for variable in variables]
-    grids = sorted({tuple(sorted(map(str, variable.dims))) for variable in variables})
+    names = tuple(variable.name for variable in variables)
+    weights = by_variable(weights, "weights", names, "auto")
+    masks, transforms = masks_of(mask, variables, data), by_variable(transform, "transform", names)
     parts: list[Part] = []
-    sources, blocks, columns = [], [], []
-    for variable in variables:
-        own_weights, own_mask, own_transform = (
-            for_variable(option, keyword, variable, names)
-            for keyword, option in (("weights", weights), ("mask", mask), ("transform", transform))
-        )
-        if own_transform not in (None, "log"):
-            raise ValueError(f"transform={own_transform!r} must be 'log' or None.")
+    readings, areas, comments = [], [], []
+    for number, variable in enumerate(variables):
         space = {dim: size for dim, size in variable.sizes.items() if dim not in dims}
-        areas, weighting = cell_areas(variable, space, _named(own_weights, data))
-        own_mask = None if own_mask is None else boolean(_named(own_mask, data), variable, "mask")
-        log = own_transform == "log"
-        variable = decoded(_streamed(variable))
-        variable, values, per_sample, count = _read(variable, own_mask, samples, log)
-
-        valid = np.flatnonzero(count)
+        area, weighting = cell_areas(variable, space, named(weights[number], data))
+        log, own = transforms[number] == "log", masks[number]
+        reading = read(prepared(variable), own, samples, log) if variable.size else None
+        if reading is None or not reading.count.any():
+            where = "" if own is None else " where mask is True"
+            raise ValueError(f"{label(variable)} has no observed value{where}, so none to analyse.")
+        variable, valid = reading.source.data, np.flatnonzero(reading.count)
+        warn_outside_valid_range(_masked_array(variable, own), reading.extremes)
         parts.append(
             Part(
                 name=variable.name,
-                suffix=f"_{variable.name}" if isinstance(data, xr.Dataset) else "",
+                number=number,
                 dims=variable.dims,
                 space=space,
-                attrs={k: v for k, v in variable.attrs.items() if k not in cf.STALE_ATTRS},
+                attrs={
+                    k: deepcopy(v) for k, v in variable.attrs.items() if k not in cf.STALE_ATTRS
+                },
                 dtype=variable.dtype.name,
                 log=log,
                 valid=valid,
@@ -150,23 +161,101 @@ def load_field(
                 chunks=dict(variable.variable.chunksizes) or None,
             )
         )
-        sources.append(Source(variable, own_mask, per_sample, weighting))
-        blocks.append(values)
-        area = normalized(areas[valid], weighting) / len(valid)
-        number = np.full(len(valid), grids.index(tuple(sorted(map(str, variable.dims)))))
-        columns.append((count[valid], area, grid.sites(variable, list(space))[valid], number))
+        readings.append(reading)
+        areas.append(normalized(area[valid], weighting) / len(valid))
+        comments.append(weighting)
 
-    count, area, site, number = map(np.concatenate, zip(*columns, strict=True))
+    area = np.concatenate(areas)
+    area /= area.mean()
+    maps = tuple(part.map(area, [], "relative area of each cell of {}", "1") for part in parts)
+    for weight, comment in zip(maps, comments, strict=True):
+        weight.attrs["comment"] = comment
+    # Geometry that a Dataset lists as data, such as its latitudes, stays with the result.
+    located = cf.with_geometry(data, dims) if isinstance(data, xr.Dataset) else data
+    coords = located.coords.to_dataset().copy(deep=True)
+    attrs = deepcopy(data.attrs) if isinstance(data, xr.Dataset) else None
+    layout = Layout(coords, names, attrs, samples, tuple(parts), maps)
+    shapes = [sorted(map(str, part.dims)) for part in parts]
+    distinct = sorted(set(map(tuple, shapes)))
+    grids = layout.per_cell([distinct.index(tuple(shape)) for shape in shapes])
+    site = np.concatenate(layout.sites)
     return Field(
+        layout=layout,
+        sources=tuple(reading.source for reading in readings),
+        values=Blocks.join([reading.values for reading in readings]),
         data=data,
-        layout=Layout(samples, tuple(parts)),
-        sources=tuple(sources),
-        values=Blocks.join(blocks),
-        count=count,
-        area=area / area.mean(),
-        site=site + number * (site.max() + 1),
-        grid=number,
+        count=np.concatenate([reading.count[reading.count > 0] for reading in readings]),
+        area=area,
+        site=site + grids * (site.max() + 1),
+        grid=grids,
     )
+
+
+def prepared(variable: xr.DataArray) -> xr.DataArray:
+    """The variable decoded, on NumPy or dask. One in a file gets chunks if it is too large."""
+    stored = variable.encoding.get("preferred_chunks", {})
+    sizes = [stored.get(dim, 1) for dim in variable.dims]
+    itemsize = 4 if variable.dtype == np.float32 else 8
+    chunks = None if variable.chunks else streaming_chunks(variable.shape, itemsize, sizes)
+    corner = variable.variable[(slice(1),) * variable.ndim]
+    # Two looks at an array in memory see the same bytes. Two reads of a file do not.
+    if chunks and not np.shares_memory(corner[...].to_numpy(), corner[...].to_numpy()):
+        lazy = variable.variable.chunk(dict(zip(variable.dims, chunks, strict=True)))
+        variable = variable.copy(data=lazy.data)
+    return decoded(_plain(variable))
+
+
+def read(
+    variable: xr.DataArray,
+    mask: xr.Variable | None,
+    samples: Samples,
+    log: bool,
+    cells: xr.Variable | None = None,
+) -> Reading:
+    """Read a `prepared` variable at the `cells` that are True, by default all that hold data."""
+    visible = _masked_array(variable, mask)
+    blocks, ((per_sample,), (count, lows, highs)) = load_blocks(
+        visible.variable, samples, log, cells
+    )
+    extremes = float(lows.min()), float(highs.max())
+    if count.any() and (fill := check_extremes(visible, extremes, log)) is not None:
+        cleaned = _masked_array(variable, variable.variable != fill)
+        return read(cleaned, mask, samples, log, cells)
+    return Reading(Source(variable, mask, per_sample), blocks, count, extremes)
+
+
+def load_blocks(
+    variable: xr.Variable, samples: Samples, log: bool, cells: xr.Variable | None = None
+) -> tuple[Blocks, Partial]:
+    """The blocks, with the counts by row, and by cell, and the extremes."""
+    order = None if (np.diff(samples.order) > 0).all() else samples.order
+    variable = variable.transpose(*samples.dims, ...)
+    fields = [variable.data]
+    if cells is not None:
+        flags = cells.transpose(*variable.dims[len(samples.dims) :]).values
+        fields.append(np.broadcast_to(np.asarray(flags, like=fields[0]), variable.shape))
+    return Blocks.load(_Load(order, log), fields, len(samples.dims))
+
+
+def masks_of(
+    mask: Any, variables: Sequence[xr.DataArray], data: xr.DataArray | xr.Dataset
+) -> list[xr.Variable | None]:
+    """The keyword `mask`, matched to each variable."""
+    masks = by_variable(mask, "mask", [variable.name for variable in variables])
+    return [
+        None if own is None else boolean(named(own, data), variable, "mask")
+        for own, variable in zip(masks, variables, strict=True)
+    ]
+
+
+def masked(given: xr.Variable, mask: xr.Variable | None) -> xr.Variable:
+    return given if mask is None else given.where(mask).transpose(*given.dims)
+
+
+def named(option: Any, data: xr.DataArray | xr.Dataset) -> Any:
+    """The coordinate or variable that a string names, or else the option itself."""
+    known = [*data.dims, *(data.variables if isinstance(data, xr.Dataset) else data.coords)]
+    return data[option] if isinstance(option, str) and option in known else option
 
 
 def boolean(flags: Any, like: xr.DataArray, keyword: str) -> xr.Variable:
@@ -176,7 +265,7 @@ def boolean(flags: Any, like: xr.DataArray, keyword: str) -> xr.Variable:
             f"{keyword} must be a boolean DataArray, not {flags!r:.40}, as in "
             f"{keyword}=ds['sea'] == 1."
         )
-    aligned = grid.align(flags, like, keyword).variable
+    aligned = grid.align(_plain(flags), like, keyword).variable
     if aligned.dtype == bool:
         return aligned
     if not ((aligned == 0) | (aligned == 1) | aligned.isnull()).all():
@@ -187,63 +276,26 @@ def boolean(flags: Any, like: xr.DataArray, keyword: str) -> xr.Variable:
     return aligned == 1
 
 
-def load_blocks(variable: xr.Variable, samples: Samples, log: bool) -> tuple[Blocks, Partial]:
-    """The cells that hold data, with the counts by row, and by cell, and the extremes."""
-    order = None if (np.diff(samples.order) > 0).all() else samples.order
-    array = variable.transpose(*samples.dims, ...).data
-    return Blocks.load(_Load(order, log), [array], len(samples.dims))
+def _plain(array: xr.DataArray) -> xr.DataArray:
+    """Arrays of other libraries, such as pint's or sparse's, become NumPy's."""
+    known = is_lazy(array.data) or isinstance(array.data, np.ndarray)
+    return array if known else array.copy(data=array.to_numpy())
 
 
-def _named(option: Any, data: xr.DataArray | xr.Dataset) -> Any:
-    """A string may name a coordinate, or a variable of the Dataset."""
-    known = data.variables if isinstance(data, xr.Dataset) else data.coords
-    return data[option] if isinstance(option, str) and option in known else option
-
-
-def _streamed(variable: xr.DataArray) -> xr.DataArray:
-    """A variable that was opened without chunks gets some, if it is too large to load."""
-    if variable.chunks is not None or variable.variable._in_memory:
-        return variable
-    stored = variable.encoding.get("preferred_chunks", {})
-    sizes = [stored.get(dim, 1) for dim in variable.dims]
-    chunks = streaming_chunks(variable.shape, 4 if variable.dtype == np.float32 else 8, sizes)
-    if chunks is None:
-        return variable
-    lazy = variable.variable.chunk(dict(zip(variable.dims, chunks, strict=True)))
-    return variable.copy(data=lazy.data)
-
-
-def _read(
-    variable: xr.DataArray, mask: xr.Variable | None, samples: Samples, log: bool
-) -> tuple[xr.DataArray, Blocks, Array, Array]:
-    """The variable, its blocks, and the counts of observations by row and by cell."""
-    nothing = ValueError(
-        f"{label(variable)} has no observed value{'' if mask is None else ' where mask is True'}: "
-        "nothing is left to analyse. Check da.count()."
-    )
-    if not variable.size:
-        raise nothing
-    masked = variable if mask is None else variable.copy(data=variable.variable.where(mask).data)
-    blocks, ((per_sample,), (count, lows, highs)) = load_blocks(masked.variable, samples, log)
-    if not count.any():
-        raise nothing
-    extremes = float(np.fmin.reduce(lows)), float(np.fmax.reduce(highs))
-    fill = check_extremes(masked, extremes, log)
-    if fill is not None:
-        cleaned = variable.variable.where(variable.variable != fill)
-        return _read(variable.copy(data=cleaned.data), mask, samples, log)
-    warn_outside_valid_range(masked, extremes)
-    return variable, blocks, per_sample, count
+def _masked_array(variable: xr.DataArray, mask: xr.Variable | None) -> xr.DataArray:
+    return variable if mask is None else variable.copy(data=masked(variable.variable, mask).data)
 
 
 @dataclass(frozen=True, eq=False)
 class _Load:
-    """Sorts the rows of a block, drops its empty cells and takes the log."""
+    """Sorts the rows of a block, keeps the `wanted` cells or those with data, and takes the log."""
 
     order: Array | None
     log: bool
 
-    def __call__(self, block: Array) -> tuple[Array, Partial]:
+    def __call__(self, block: Array, wanted: Array | None = None) -> tuple[Array, Partial]:
+        if wanted is not None and not wanted[0].all():
+            block = block.compress(wanted[0], axis=1)
         if self.order is not None:
             block = block[self.order]
         seen = (block == block).view(np.uint8)
@@ -252,7 +304,7 @@ class _Load:
             np.fmin.reduce(block, axis=0).min(keepdims=True, initial=np.inf, where=count > 0),
             np.fmax.reduce(block, axis=0).max(keepdims=True, initial=-np.inf, where=count > 0),
         )
-        if not count.all():
+        if wanted is None and not count.all():
             block = block.compress(count > 0, axis=1)
         if self.log:
             with np.errstate(divide="ignore", invalid="ignore"):

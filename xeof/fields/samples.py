@@ -12,6 +12,8 @@ from xeof.engine import Array
 from xeof.fields import cf
 from xeof.fields.baseline import Terms
 from xeof.fields.grid import label_order
+from xeof.messages import Advice, InputError, Option
+from xeof.parameters import PERIOD
 
 SEASONS = {"month": 12, "dayofyear": 366}
 SHORTEST_STEP = 0.05
@@ -58,6 +60,10 @@ class Samples:
         return len(self.order)
 
     @property
+    def sizes(self) -> dict[Hashable, int]:
+        return dict(zip(self.dims, self.shape, strict=True))
+
+    @property
     def steps(self) -> Array:
         """From each row to the next, in median steps. Infinite where rows are unrelated."""
         if self.times is None:
@@ -73,7 +79,7 @@ class Samples:
         """(row, ...) as (*dims, ...), in the user's order."""
         return rows[np.argsort(self.order)].reshape(*self.shape, *rows.shape[1:])
 
-    def sort(self, series: xr.DataArray) -> Array:
+    def sort(self, series: xr.DataArray | xr.Variable) -> Array:
         """An array along `dims` as (row, ...)."""
         values = series.transpose(*self.dims, ...).values
         return values.reshape(self.size, *values.shape[len(self.dims) :])[self.order]
@@ -88,19 +94,19 @@ class Samples:
         """The baseline's terms at each row. A trend is included if it is given an origin."""
         season, n_seasons = np.zeros(self.size, dtype=np.intp), 1
         if anomaly is not None:
-            if anomaly not in SEASONS:
-                raise ValueError(f"anomaly={anomaly!r} must be 'month', 'dayofyear' or None.")
-            dates = self._need_dates(f"anomaly={anomaly!r}")
+            dates = self._need_dates(Option("anomaly", anomaly))
             season, n_seasons = getattr(dates.dt, anomaly).values - 1, SEASONS[anomaly]
             if anomaly == "dayofyear":
                 n_seasons = DAYS_PER_YEAR.get(dates.dt.calendar, n_seasons)
         elapsed = None if trend_origin is None else self.need_times() - trend_origin
         base = None if base_period is None else self.within(base_period)
         if base is not None and (far := _far_from(season[base], season, n_seasons)).size:
-            raise ValueError(
-                f"base_period={base_period!r} has no sample in {anomaly} {far[0] + 1}, and a "
-                "climatology needs the whole cycle. Give whole years, as in "
-                "base_period=('1991', '2020')."
+            raise InputError(
+                Option("base_period", base_period),
+                f" has no sample in {anomaly} {far[0] + 1}, and a climatology needs the whole "
+                "cycle. Give whole years, as in ",
+                Advice("base_period", PERIOD.example),
+                ".",
             )
         return Terms(season, n_seasons, elapsed, base, center)
 
@@ -139,39 +145,41 @@ class Samples:
         if self.times is None:
             raise ValueError(
                 f"A trend needs times, and {list(self.dims)} has none. Add them, as in "
-                "da.assign_coords(time=...), or use detrend=False."
+                "da.assign_coords(time=...), or remove no trend."
             )
         return self.times
 
-    def _need_dates(self, purpose: str) -> xr.DataArray:
+    def _need_dates(self, purpose: Option) -> xr.DataArray:
         if self.dates is None:
             dim = self.dims[-1]
-            raise ValueError(
-                f"{purpose} needs a date for every sample, and {dim!r} does not hold them. Add "
+            raise InputError(
+                purpose,
+                f" needs a date for every sample, and {dim!r} does not hold them. Add "
                 f"them, as in da.assign_coords({dim}=xr.date_range('2000-01', periods="
-                f"{self.shape[-1]}, freq='MS'))."
+                f"{self.shape[-1]}, freq='MS')).",
             )
         return self.dates
 
-    def within(self, period: Any) -> Array:
+    def within(self, period: Any, name: str = "base_period") -> Array:
         """Whether each row lies in a period, given by its ends as for `sel`."""
-        example = "as in base_period=('1991', '2020')"
-        ends = (period.start, period.stop) if isinstance(period, slice) else period
-        if not isinstance(ends, tuple | list) or len(ends) != 2:
-            raise ValueError(f"base_period={period!r} must give a start and an end, {example}.")
-        dates = self._need_dates("base_period").values
+        given, example = Option(name, period), (Advice(name, PERIOD.example), ".")
+        dates = self._need_dates(given).values
         known = xr.DataArray(np.unique(dates), dims="date")
-        ends = [None if end is None else str(end) for end in ends]
         try:
-            inside = known.assign_coords(date=known).sel(date=slice(*ends)).values
+            inside = known.assign_coords(date=known).sel(date=slice(*ends_of(period))).values
         except (KeyError, TypeError, ValueError) as error:
-            raise ValueError(f"base_period={period!r} must give two dates, {example}.") from error
+            raise InputError(given, " must give two dates, as in ", *example) from error
         if not inside.size:
-            raise ValueError(
-                f"base_period={period!r} holds no sample: the record runs from {dates.min()} to "
-                f"{dates.max()}. Give dates within it, {example}."
-            )
+            span = f"the record runs from {dates.min()} to {dates.max()}"
+            fault = f" holds no sample: {span}. Give dates within it, as in "
+            raise InputError(given, fault, *example)
         return (dates >= inside[0]) & (dates <= inside[-1])
+
+
+def ends_of(period: Any) -> tuple[str | None, ...]:
+    """The start and the end of a pair or a slice, as text."""
+    ends = (period.start, period.stop) if isinstance(period, slice) else period
+    return tuple(None if end is None else str(end) for end in ends)
 
 
 def _far_from(known: Array, seasons: Array, n_seasons: int) -> Array:

@@ -1,11 +1,12 @@
 """Tell data from the numbers that stand for no data."""
 
 import math
-import warnings
 from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
+
+from xeof.messages import Advice, InputError, InputWarning, warn
 
 PACKING = ("_FillValue", "missing_value", "scale_factor", "add_offset", "_Unsigned")
 DEFAULT_FILLS = {
@@ -58,18 +59,21 @@ def check_extremes(
 ) -> float | None:
     """Raise if an extreme cannot be data. Returns any that is a default fill value."""
     if np.isinf(extremes).any():
-        raise ValueError(
-            f"{label(variable)} holds infinite values. Make them gaps, as in "
-            "da.where(np.isfinite(da))."
+        raise InputError(
+            f"{label(variable)} holds infinite values. Make them gaps, as in ",
+            Advice("valid_range", (-1e30, 1e30), "da.where(np.isfinite(da))"),
+            ".",
         )
     fill = default_fill(variable, extremes)
     if fill is not None:
         return fill
     refuse_undeclared_fill(variable, extremes)
     if log and extremes[0] <= 0:
-        raise ValueError(
+        raise InputError(
             f"{label(variable)} holds values of zero or less (down to {extremes[0]:g}), which have "
-            "no log. Make them gaps, as in da.where(da > 0)."
+            "no log. Make them gaps, as in ",
+            Advice("valid_range", (1e-30, 1e30), "da.where(da > 0)"),
+            ".",
         )
     return None
 
@@ -102,11 +106,15 @@ def refuse_undeclared_fill(variable: xr.DataArray, extremes: tuple[float, float]
     keys = ("valid_min", "valid_max")
     for value, limit, key in zip(extremes, valid_range(variable), keys, strict=True):
         if np.isinf(limit) and _looks_like_fill(variable, value):
-            raise ValueError(
+            stored = variable.dtype.type(value)
+            wide = (min(value, -1e30), max(value, 1e30))
+            raise InputError(
                 f"{label(variable)} holds {value:g}, far from its other values, which looks like "
-                f"an undeclared fill value. Declare it, as in da.attrs['missing_value'] = "
-                f"{variable.dtype.type(value)!s}, or if it is real, set da.attrs[{key!r}] "
-                "to allow it."
+                "an undeclared fill value. Declare it, as in ",
+                Advice("missing_value", stored, f"da.attrs['missing_value'] = {stored!s}"),
+                ", or if it is real, allow it with ",
+                Advice("valid_range", wide, f"da.attrs[{key!r}] = {stored!s}"),
+                ".",
             )
 
 
@@ -137,12 +145,12 @@ def warn_outside_valid_range(variable: xr.DataArray, extremes: tuple[float, floa
     counts = xr.Dataset({"outside": outside.sum(), "all": values.count()}).compute()
     # If most are outside, the limits are left over from other units or from before an anomaly.
     if 2 * counts["outside"] < counts["all"]:
-        warnings.warn(
+        text = (
             f"{label(variable)} has {int(counts['outside']):,} values outside its valid range, "
             f"{low:g} to {high:g}. They are kept. To drop them, use "
-            f"da.where((da >= {low:g}) & (da <= {high:g})).",
-            stacklevel=2,
         )
+        python = f"da.where((da >= {low:g}) & (da <= {high:g}))"
+        warn(InputWarning(text, Advice("valid_range", (low, high), python), "."))
 
 
 class _Surroundings(NamedTuple):

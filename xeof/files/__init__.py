@@ -1,6 +1,18 @@
-"""Files as their producers wrote them, read into labelled arrays."""
+"""Files as their producers wrote them, read into labelled arrays, and outputs that match them."""
 
 from xeof.files.fortran import read_clouds, read_gher, read_mask
+from xeof.files.inputs import Input, read_input
 from xeof.files.joining import open_files
+from xeof.files.targets import check_outputs
+from xeof.files.writing import replacing
 
-__all__ = ["open_files", "read_clouds", "read_gher", "read_mask"]
+__all__ = [
+    "Input",
+    "check_outputs",
+    "open_files",
+    "read_clouds",
+    "read_gher",
+    "read_input",
+    "read_mask",
+    "replacing",
+]

@@ -9,9 +9,10 @@ import xarray as xr
 
 from xeof.engine import Array
 from xeof.fields import cf
-from xeof.fields.loading import Dims
 from xeof.files.cutting import Box, cells_in
 from xeof.files.raw import Raw
+from xeof.messages import InputError
+from xeof.parameters import Dims
 
 START = "time_coverage_start"
 TIME_ATTRS = {"standard_name": "time", "units": "seconds since 1970-01-01", "calendar": "standard"}
@@ -98,9 +99,9 @@ def axes(path: Path, header: xr.Dataset, dim: Dims) -> tuple[tuple[Hashable, ...
             return (), along
     try:
         dims = cf.sample_dims(header, dim)
-    except ValueError as error:
+    except InputError as error:
         undated = "" if found or dim else f" has no time variable and no {START}"
-        raise ValueError(f"{path}{undated}: {error}") from None
+        raise InputError(f"{path}{undated}: ", *error.args) from None
     return dims, max(dims, key=lambda own: (own in found, cf.is_a("time", header[own])))
 
 

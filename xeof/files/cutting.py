@@ -9,6 +9,7 @@ import xarray as xr
 from xeof.engine import Array
 from xeof.fields import cf
 from xeof.fields.samples import Samples
+from xeof.messages import Advice, InputError, Option
 
 Box = tuple[float, float, float, float]
 MARGIN = 4e-5
@@ -17,9 +18,11 @@ MARGIN = 4e-5
 
 def cells_in(box: Box, header: xr.Dataset, space: Sequence[Hashable]) -> dict[Hashable, Array]:
     """The positions to keep along each dimension. A curvilinear grid keeps whole rows."""
-    example = "as in box=(-10, 30, 35, 60) for west, east, south and north"
+    example = Advice("box", (-10, 30, 35, 60)), " for west, east, south and north."
     if len(box) != 4 or not box[2] <= box[3]:
-        raise ValueError(f"The box {tuple(box)} must have its south below its north, {example}.")
+        raise InputError(
+            Option("box", box), " must have its south below its north, as in ", *example
+        )
     west, _, south, north = box
     lat, lon = (cf.find(kind, header, space) for kind in ("latitude", "longitude"))
     if lat is None or lon is None:
@@ -29,10 +32,12 @@ def cells_in(box: Box, header: xr.Dataset, space: Sequence[Hashable]) -> dict[Ha
         abs(lat.variable - (south + north) / 2) <= (north - south) / 2 + MARGIN
     )
     if not inside.any():
-        raise ValueError(
-            f"The box {tuple(box)} holds no cell: the grid runs from {float(lon.min()):g} to "
+        raise InputError(
+            Option("box", box),
+            f" holds no cell: the grid runs from {float(lon.min()):g} to "
             f"{float(lon.max()):g} east and from {float(lat.min()):g} to {float(lat.max()):g} "
-            f"north. Give one that overlaps it, {example}."
+            f"north. Give one that overlaps it, as in ",
+            *example,
         )
     kept = {dim: np.flatnonzero(inside.any(set(inside.dims) - {dim})) for dim in inside.dims}
     if lon.ndim > 1:
@@ -61,11 +66,7 @@ def without_seam(record: xr.Dataset, box: Box) -> xr.Dataset:
 def within(period: Any, record: xr.Dataset, dim: Hashable) -> xr.Dataset:
     """The samples from the start of the period to its end, both included."""
     samples = Samples.of(record, [dim])
-    try:
-        inside = samples.terms(base_period=period).base
-    except ValueError as error:
-        raise ValueError(str(error).replace("base_period", "period")) from None
-    return record.isel({dim: np.sort(samples.order[inside])})
+    return record.isel({dim: np.sort(samples.order[samples.within(period, "period")])})
 
 
 def _width(box: Box) -> float:

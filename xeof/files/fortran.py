@@ -3,17 +3,17 @@
 import math
 from collections.abc import Hashable, Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import xarray as xr
 
 from xeof.fields import cf
-from xeof.fields.loading import Dims, boolean, for_variable, variables_of
+from xeof.fields.loading import masks_of, variables_of
 from xeof.files.joining import open_files
 from xeof.files.raw import PathLike, find_files, opened
+from xeof.parameters import Data, Dims
 
-Data = TypeVar("Data", xr.DataArray, xr.Dataset)
 HEADER_AT, HEADER_BYTES = 80, 24
 """A GHER file starts with ten empty Fortran records, and then one that gives its shape."""
 LAND = 9999
@@ -105,7 +105,6 @@ def read_clouds(
         raise ValueError(f"{path} must hold two columns of whole numbers: sea cell and image.")
     cells, images = (table if len(table) == 2 else table.T).astype(np.intp) - 1
     variables, samples = variables_of(like, dim)
-    names = [variable.name for variable in variables]
     n_images, start = math.prod(like.sizes[own] for own in samples), 0
     held: dict[Hashable, xr.DataArray] = {}
     if images.min() < 0 or images.max() >= n_images:
@@ -113,11 +112,10 @@ def read_clouds(
             f"{path} lists images {images.min() + 1} to {images.max() + 1}, but the field has "
             f"{n_images}."
         )
-    for variable in variables:
+    for variable, inside in zip(variables, masks_of(mask, variables, like), strict=True):
         # The count runs along NetCDF's last dimension slowest, against the order of storage.
         space = {own: variable.sizes[own] for own in variable.dims[::-1] if own not in samples}
-        own_mask = for_variable(mask, "mask", variable, names)
-        sea = xr.Variable((), True) if own_mask is None else boolean(own_mask, variable, "mask")
+        sea = xr.Variable((), True) if inside is None else inside
         sea = sea.any([own for own in samples if own in sea.dims]).set_dims(space)
         places = np.flatnonzero(sea.values)
         mine = (cells >= start) & (cells < start + len(places))

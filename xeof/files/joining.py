@@ -17,11 +17,12 @@ from xeof.engine import Array
 from xeof.engine.resources import fits
 from xeof.fields import cf
 from xeof.fields.grid import LABEL_PRECISION
-from xeof.fields.loading import Dims
 from xeof.fields.values import PACKING, netcdf_default
 from xeof.files.contents import START, Contents
 from xeof.files.cutting import Box, within, without_seam
 from xeof.files.raw import PathLike, Raw, find_files, opened
+from xeof.messages import Advice, InputError
+from xeof.parameters import PERIOD, Dims, checked
 from xeof.progress import progress_bar
 
 CHUNK_BYTES = 2**25
@@ -107,6 +108,7 @@ class Series:
             return xr.decode_cf(xr.Dataset(variables), decode_times=False, decode_timedelta=False)
 
 
+@checked(period=PERIOD)
 def open_files(
     paths: PathLike | Iterable[PathLike],
     variables: Hashable | Sequence[Hashable] | None = None,
@@ -203,9 +205,11 @@ def _side_by_side(several: Sequence[Series]) -> xr.Dataset:
     """Different variables may come in files of their own."""
     for one, other in combinations(several, 2):
         if shared := sorted({*one.contents.fields} & {*other.contents.fields}, key=str):
-            raise ValueError(
+            raise InputError(
                 f"{one.first} holds {list(one.contents.fields)}, but {other.first} holds "
-                f"{list(other.contents.fields)}. Read what both have, as in variables={shared}."
+                f"{list(other.contents.fields)}. Read what both have, as in ",
+                Advice("variables", shared),
+                ".",
             )
     first, *others = (series.joined() for series in several)
     if not others:

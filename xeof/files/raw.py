@@ -10,8 +10,6 @@ from typing import Any, NamedTuple
 
 import xarray as xr
 
-from xeof.files.saved import is_zarr
-
 PathLike = str | os.PathLike[str]
 SUFFIXES = (".nc", ".nc3", ".nc4", ".cdf", ".netcdf", ".zarr")
 
@@ -91,3 +89,8 @@ def _refuse_truncated(path: Path, kind: str, variables: Iterable[xr.Variable]) -
                 netcdf_file(stream, mmap=True).close()
     except (ValueError, TypeError, IndexError):
         raise OSError("it is shorter than its header says") from None
+
+
+def is_zarr(path: Path) -> bool:
+    """Whether the path is a Zarr store, of either format version."""
+    return path.is_dir() and any((path / mark).is_file() for mark in ("zarr.json", ".zgroup"))

@@ -1,221 +1,266 @@
-"""Save results to NetCDF and open them again, with nothing lost."""
+"""The saved format: a record as one flat Dataset, with a manifest in JSON.
+
+The manifest mirrors the record, field by field, and holds the name of each `xarray.Variable` in its
+place. So a record needs no code of its own to be saved, and a change to its fields is a change of
+format: raise `VERSION`, and add a step to `migration.STEPS`.
+"""
 
 import json
-import os
-import re
-import tempfile
-from collections.abc import Hashable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from dataclasses import fields, is_dataclass
+from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from types import NoneType, UnionType
+from typing import Any, Union, get_args, get_origin, get_type_hints
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
 from xeof.fields import cf
-from xeof.fields.values import PACKING
-from xeof.results import Described
+from xeof.fields.labels import Labels, side_by_side, unused
+from xeof.fields.layout import Layout, Part
+from xeof.fields.samples import Samples
+from xeof.files.migration import STEPS
+from xeof.files.raw import PathLike, is_zarr, opened
+from xeof.files.writing import EXTRA_ATTR, to_json, writable, write_netcdf
+from xeof.records import UNSAVED, Fit, Later
 
-FORMAT_VERSION = 1
-FORMAT_ATTR, MANIFEST_ATTR, EXTRA_ATTR = "xeof_format_version", "xeof_result", "xeof_attrs"
-INTERPRETED_ATTRS = ("coordinates", "dtype", "CLASS", "NAME", *PACKING, "_NCProperties")
-"""xarray or HDF5 would act on these."""
-LEGAL_NAME = re.compile(r"\w[^/\x00-\x1f\x7f]*(?<! )")
-
-
-class Stored(Described):
-    """A result whose whole state is one flat Dataset and settings that fit in JSON."""
-
-    kinds: ClassVar[dict[str, type["Stored"]]] = {}
-    kind: ClassVar[str]
-
-    def __init_subclass__(cls, kind: str) -> None:
-        super().__init_subclass__()
-        cls.kind = kind
-        Stored.kinds[kind] = cls
-
-    def __init__(self, state: xr.Dataset, settings: Mapping[str, Any]) -> None:
-        self.state = state
-        self.settings = dict(settings)
-
-    @classmethod
-    def restore(cls, state: xr.Dataset, settings: Mapping[str, Any]) -> Self:
-        """Rebuild a result from what `to_netcdf` wrote."""
-        return cls(state, settings)
-
-    def saved(self) -> tuple[xr.Dataset, dict[str, Any]]:
-        """All that `restore` needs."""
-        return self.state, self.settings
-
-    def to_dataset(self) -> xr.Dataset:
-        """Everything in the result as one flat Dataset, ready to be written."""
-        state, settings = self.saved()
-        levels = {
-            str(dim): list(index.names)
-            for dim, index in state.indexes.items()
-            if dim in state.dims and isinstance(index, pd.MultiIndex)
-        }
-        flat = writable(state.reset_index(list(levels)))
-        # NetCDF lists coordinates with spaces between them.
-        spaced = [name for name in flat.coords if " " in str(name) and name not in flat.dims]
-        manifest = {
-            "kind": self.kind,
-            "settings": settings,
-            "levels": levels,
-            "coordinates": spaced,
-            "times": {
-                str(name): "cftime" if variable.dtype == object else variable.dtype.name
-                for name, variable in flat.coords.items()
-                if cf.holds_dates(variable) or variable.dtype.kind == "m"
-            },
-        }
-        return flat.reset_coords(spaced).assign_attrs(
-            {FORMAT_ATTR: np.int32(FORMAT_VERSION), MANIFEST_ATTR: to_json(manifest)}
-        )
-
-    def to_netcdf(self, path: str | os.PathLike[str]) -> None:
-        """Save the result for `xeof.open_result`. The file appears whole or not at all."""
-        with replacing(path) as temporary:
-            self.to_dataset().to_netcdf(temporary, engine="netcdf4")
+VERSION = 2
+VERSION_ATTR, MANIFEST_ATTR = "xeof_format_version", "xeof_result"
+NAMES = {
+    "fpca.layout.weights": "curve_weight",
+    "fanova.layout.weights": "curve_weight",
+    "*.layout.weights": "cell_weight{suffix}",
+    "fpca.modes.vectors": "harmonics{suffix}",
+    "*.rotation.matrix": "rotation",
+    "*.lowrank.*": "fill_{field}{suffix}",
+    "*.validation.*": "validation_{field}{suffix}",
+    "*.held_out": "validation_mask{suffix}",
+    "*": "{field}{suffix}",
+}
+"""A variable's name in the file, by the first pattern that its path through the record matches."""
+SAVED_OF_PART = ("dims", "attrs", "dtype", "log")
 
 
-def open_result(path: str | os.PathLike[str], chunks: Any = None) -> Any:
-    """Open a result that `to_netcdf` saved.
+def to_dataset(fit: Fit) -> xr.Dataset:
+    """The record as a Dataset that NetCDF can hold. It shares the record's arrays."""
+    labels, variables = fit.layout, dict[Hashable, xr.Variable]()
+    record = _Encoder(labels, variables).encode(fit, fit.kind)
+    levels = {
+        str(dim): list(index.names)
+        for dim, index in labels.coords.indexes.items()
+        if dim in labels.coords.dims and isinstance(index, pd.MultiIndex)
+    }
+    coords = labels.coords.reset_index(list(levels))
+    flat, renamed = side_by_side({**coords.data_vars.variables, **variables}, coords)
+    flat = writable(flat.assign_attrs(labels.attrs or coords.attrs))
+    names = sorted(flat.variables, key=str)
+    manifest = {
+        "record": record,
+        "sizes": {str(name): dict(flat.variables[name].sizes) for name in names},
+        "coordinates": [name for name in names if name in flat.coords],
+        "renamed": renamed,
+        "levels": levels,
+        "times": {
+            str(name): "cftime" if variable.dtype == object else variable.dtype.name
+            for name, variable in sorted(flat.coords.items(), key=lambda item: str(item[0]))
+            if cf.holds_dates(variable) or variable.dtype.kind == "m"
+        },
+    }
+    # NetCDF lists coordinates with spaces between them.
+    spaced = [name for name in flat.coords if " " in str(name) and name not in flat.dims]
+    attrs = {VERSION_ATTR: np.int32(VERSION), MANIFEST_ATTR: to_json(manifest)}
+    return flat.reset_coords(spaced).assign_attrs(attrs)
 
-    The file is read and closed. With `chunks`, as in `xarray.open_dataset`, arrays stay on disk.
 
-    >>> import tempfile, xeof
-    >>> with tempfile.TemporaryDirectory() as folder:
-    ...     xeof.datasets.beckers_rixen()["truth"].eof.pca(3).to_netcdf(f"{folder}/fit.nc")
-    ...     xeof.open_result(f"{folder}/fit.nc").n
-    3
-    """
-    zarr = is_zarr(Path(path).expanduser())
-    engine: dict[str, Any] = (
-        {"engine": "zarr", "consolidated": False} if zarr else {"engine": "netcdf4"}
-    )
-    with xr.open_dataset(path, decode_cf=False, **engine) as raw:
+def save(fit: Fit, path: PathLike) -> None:
+    """Checksums let `load` tell a damaged value from a true one."""
+    write_netcdf(to_dataset(fit), path, {"fletcher32": True})
+
+
+def load(path: PathLike, chunks: Any = None) -> Fit:
+    """The record in a file of any version so far. With `chunks` its arrays stay on disk."""
+    file = Path(path).expanduser()
+    if not file.exists():
+        raise FileNotFoundError(f"{path} does not exist.")
+    with opened(file) as raw:
         attrs, names = raw.attrs, list(map(str, raw.variables))
-    if FORMAT_ATTR not in attrs or MANIFEST_ATTR not in attrs:
+    if VERSION_ATTR not in attrs or MANIFEST_ATTR not in attrs:
         raise ValueError(
-            f"{path} is not a saved xeof result. Save one with result.to_netcdf(path), and open "
-            "other files with xarray.open_dataset."
+            f"{path} is not a saved xeof result. Those come from result.to_netcdf(path), xeof eofs "
+            "and xeof fill --save-model."
         )
-    if attrs[FORMAT_ATTR] > FORMAT_VERSION:
+    version = attrs[VERSION_ATTR]
+    if not isinstance(version, int | np.integer) or not 1 <= version <= VERSION:
         raise ValueError(
-            f"{path} has format version {attrs[FORMAT_ATTR]}, and this xeof reads versions up to "
-            f"{FORMAT_VERSION}. Upgrade xeof to open it."
+            f"{path} has format version {version}, and this xeof reads versions 1 to {VERSION}. "
+            "Upgrade xeof to open it."
         )
-    manifest = json.loads(attrs[MANIFEST_ATTR])
-    # Only what was a time is decoded: numbers "in days" or "months since" stay numbers.
-    times = {name: manifest["times"].get(name, "") for name in names}
-    state = (xr.load_dataset if chunks is None else xr.open_dataset)(
-        path,
+    try:
+        manifest = json.loads(attrs[MANIFEST_ATTR])
+        dataset = _read(file, chunks, {name: manifest["times"].get(name, "") for name in names})
+        for step in STEPS[version - 1 :]:
+            manifest = step(manifest, dataset)
+        return _Decoder(dataset, manifest).decode(manifest["record"], Fit)
+    except (LookupError, TypeError, ValueError, AttributeError, RuntimeError, OSError) as error:
+        fault = f"it lacks {error}" if isinstance(error, KeyError) else error
+        raise ValueError(
+            f"{path} is damaged, or has changed since xeof saved it: {fault}"
+        ) from error
+
+
+def kinds_of(base: Any) -> Iterator[type]:
+    """The class and its descendants, as far as they have a `kind` of their own."""
+    if "kind" in vars(base):
+        yield base
+    for child in base.__subclasses__():
+        yield from kinds_of(child)
+
+
+def saved_fields(record: Any) -> dict[str, Any]:
+    """The type of each field of a record that files hold."""
+    hints = get_type_hints(record)
+    return {own.name: hints[own.name] for own in fields(record) if own.metadata != UNSAVED}
+
+
+class _Encoder:
+    """Turns a record into plain values, and collects its variables."""
+
+    def __init__(self, labels: Labels, variables: dict[Hashable, xr.Variable]) -> None:
+        self.labels, self.variables = labels, variables
+
+    def encode(self, value: Any, path: str, number: int | None = None) -> Any:
+        if isinstance(value, Later):
+            return self.encode(value.value, path, number)
+        if isinstance(value, xr.Variable):
+            return self._name(value, path, number)
+        if isinstance(value, Labels):
+            return self._labels(value, path)
+        if isinstance(value, tuple):
+            return [self.encode(own, path, place) for place, own in enumerate(value)]
+        if isinstance(value, list):
+            return [self.encode(own, path, number) for own in value]
+        if is_dataclass(value):
+            kind = {"kind": value.kind} if hasattr(value, "kind") else {}
+            value = kind | {name: getattr(value, name) for name in saved_fields(type(value))}
+        if isinstance(value, Mapping):
+            return {key: self.encode(own, f"{path}.{key}", number) for key, own in value.items()}
+        return value
+
+    def _name(self, variable: xr.Variable, path: str, number: int | None) -> str:
+        pattern = next(name for key, name in NAMES.items() if fnmatchcase(path, key))
+        suffix = "" if number is None else self.labels.joined("", number)
+        name = pattern.format(field=path.rpartition(".")[2], suffix=suffix)
+        if self.variables.get(name) is not variable:
+            name = unused(name, self.variables)
+        self.variables[name] = variable
+        return name
+
+    def _labels(self, labels: Labels, path: str) -> dict[str, Any]:
+        saved: dict[str, Any] = {"names": labels.names, "is_dataset": labels.is_dataset}
+        if isinstance(labels, Layout):
+            saved |= {
+                "sample_dims": labels.samples.dims,
+                "parts": [{key: getattr(p, key) for key in SAVED_OF_PART} for p in labels.parts],
+                "weights": self.encode(labels.weights, f"{path}.weights"),
+            }
+        return saved
+
+
+class _Decoder:
+    """Rebuilds a record by the types of its fields. No default stands in for a missing one."""
+
+    def __init__(self, dataset: xr.Dataset, manifest: Mapping[str, Any]) -> None:
+        for name, sizes in manifest["sizes"].items():
+            if (found := dict(dataset.variables[name].sizes)) != sizes:
+                raise ValueError(f"{name!r} has the sizes {found}, and had {sizes}.")
+        renamed = manifest["renamed"]
+        self.keys = {name: (name,) for name in renamed}
+        dataset = dataset.set_coords(manifest["coordinates"]).rename(self.keys)
+        dataset = dataset.rename({new: old for old, new in renamed.items()})
+        self.dataset, self.used = dataset.set_index(manifest["levels"]), list[Hashable]()
+
+    def decode(self, value: Any, hint: Any) -> Any:
+        origin, inner = get_origin(hint) or hint, get_args(hint)
+        if origin in (Union, UnionType):
+            (only,) = (own for own in inner if own is not NoneType)
+            return None if value is None else self.decode(value, only)
+        if origin is Later:
+            return Later.known(self.decode(value, inner[0]))
+        if origin is xr.Variable:
+            self.used.append(self.keys.get(value, value))
+            return self.dataset.variables[self.used[-1]]
+        if origin is np.ndarray:
+            return np.array(_expect(value, list), np.float64)
+        if origin in (tuple, Sequence):
+            items = [self.decode(own, inner[0]) for own in _expect(value, list)]
+            return tuple(items) if origin is tuple else items
+        if origin is Mapping:
+            return {key: self.decode(own, inner[1]) for key, own in value.items()}
+        if is_dataclass(origin):
+            return self._record(_expect(value, dict), origin)
+        return _expect(value, int | float if origin is float else origin)
+
+    def _record(self, saved: Mapping[str, Any], record: Any) -> Any:
+        if kinds := {vars(own)["kind"]: own for own in kinds_of(record)}:
+            record = kinds[saved["kind"]]
+        hints = saved_fields(record)
+        found = {name: self.decode(saved[name], hints[name]) for name in hints if name != "layout"}
+        if "layout" in hints:
+            found["layout"] = self._labels(saved["layout"], hints["layout"] is Layout)
+        return record(**found)
+
+    def _labels(self, saved: Mapping[str, Any], has_cells: bool) -> Labels:
+        weights = self.decode(saved["weights"], tuple[xr.Variable, ...]) if has_cells else ()
+        # What the record has no use for, such as bounds, stays with the coordinates.
+        coords = self.dataset.drop_vars(self.used)
+        names = tuple(tuple(name) if isinstance(name, list) else name for name in saved["names"])
+        attrs = dict(coords.attrs) if saved["is_dataset"] else None
+        if not has_cells:
+            return Labels(coords, names, attrs)
+        parts: list[Part] = []
+        for name, own, weight in zip(names, saved["parts"], weights, strict=True):
+            dims = tuple(own["dims"])
+            like = next((v for v in self.dataset.variables.values() if v.dims == dims), weight)
+            parts.append(
+                Part(
+                    name=name,
+                    number=len(parts),
+                    **{**own, "dims": dims},
+                    space=dict(weight.sizes),
+                    valid=np.flatnonzero(weight.notnull().values),
+                    start=parts[-1].cells.stop if parts else 0,
+                    chunks=None if weight.chunks is None else dict(like.chunksizes),
+                )
+            )
+        samples = Samples.of(self.dataset, saved["sample_dims"])
+        return Layout(coords, names, attrs, samples, tuple(parts), weights)
+
+
+def _expect(value: Any, kind: Any) -> Any:
+    if not isinstance(value, kind):
+        raise TypeError(f"its manifest has {value!r:.40} in place of a {kind}.")
+    return value
+
+
+def _read(file: Path, chunks: Any, times: Mapping[str, str]) -> xr.Dataset:
+    """Only what was a time is decoded: numbers "in days" or "months since" stay numbers."""
+    engine: Any = (
+        {"engine": "zarr", "consolidated": False} if is_zarr(file) else {"engine": "netcdf4"}
+    )
+    dataset = (xr.load_dataset if chunks is None else xr.open_dataset)(
+        file,
         chunks=chunks,
         decode_times={name: _time_coder(kind) for name, kind in times.items()},
         decode_timedelta={name: _duration_coder(kind) for name, kind in times.items()},
         **engine,
     )
-    del state.attrs[FORMAT_ATTR], state.attrs[MANIFEST_ATTR]
-    holders: list[Any] = [state, *state.variables.values()]
+    del dataset.attrs[VERSION_ATTR], dataset.attrs[MANIFEST_ATTR]
+    holders: list[Any] = [dataset, *dataset.variables.values()]
     for holder in holders:
         holder.attrs.update(json.loads(holder.attrs.pop(EXTRA_ATTR, "{}")))
-    try:
-        state = state.set_coords(manifest["coordinates"]).set_index(manifest["levels"])
-        return Stored.kinds[manifest["kind"]].restore(state, manifest["settings"])
-    except KeyError as error:
-        raise ValueError(f"{path} has changed since xeof saved it: {error.args[0]}") from None
-
-
-def is_zarr(path: Path) -> bool:
-    """Whether the path is a Zarr store, of either format version."""
-    return path.is_dir() and any((path / mark).is_file() for mark in ("zarr.json", ".zgroup"))
-
-
-@contextmanager
-def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
-    """Yield a temporary path beside `path`, and move it into place if the block succeeds."""
-    target = Path(path).expanduser().resolve()
-    check_target(path)
-    with tempfile.TemporaryDirectory(
-        prefix=".xeof-", dir=target.parent, ignore_cleanup_errors=True
-    ) as folder:
-        temporary = Path(folder) / target.name
-        try:
-            yield temporary
-        except (RuntimeError, OSError) as error:
-            if temporary.is_file():
-                _raise_if_full(temporary, path)
-            if isinstance(error, OSError) and error.filename is None and error.errno:
-                error.filename = str(path)
-            raise
-        if temporary.is_file():
-            with temporary.open("rb+") as written:
-                os.fsync(written.fileno())
-        # Only a file can be renamed over a file.
-        if target.exists() and (target.is_dir() or temporary.is_dir()):
-            target.rename(Path(folder) / f"{target.name}.old")
-        temporary.replace(target)
-
-
-def check_target(path: str | os.PathLike[str]) -> None:
-    """Raise unless `replacing` could put a file or a Zarr store at `path`."""
-    target = Path(path).expanduser().resolve()
-    if not target.parent.is_dir():
-        raise FileNotFoundError(f"Cannot write {path}: the folder {target.parent} does not exist.")
-    if target.exists() and not (target.is_file() or is_zarr(target)):
-        raise FileExistsError(f"Cannot write {path}: it is a folder or a device. Name a file.")
-
-
-def _raise_if_full(temporary: Path, path: str | os.PathLike[str]) -> None:
-    """HDF5 says only "HDF error". Writing a little more gets the system's own reason."""
-    try:
-        with temporary.open("ab") as stream:
-            stream.write(bytes(2**23))
-    except OSError as error:
-        raise OSError(error.errno, error.strerror, str(path)) from None
-
-
-def writable(dataset: xr.Dataset) -> xr.Dataset:
-    """A shallow copy with attributes that NetCDF can hold, and no packing left from the input."""
-    dataset = dataset.copy()
-    dataset.attrs, dataset.encoding = _writable_attrs(dataset.attrs), {}
-    for name, variable in dataset.variables.items():
-        variable.attrs = _writable_attrs(variable.attrs)
-        kept = ("units", "calendar") if variable.dtype.kind in "MO" else ()
-        variable.encoding = {
-            key: variable.encoding[key] for key in kept if key in variable.encoding
-        }
-        if name in dataset.coords and variable.dtype.kind == "f":
-            variable.encoding["_FillValue"] = None
     return dataset
-
-
-def to_json(value: Any) -> str:
-    """JSON text, with NumPy values as plain ones and anything else as its `str`."""
-    return json.dumps(
-        value, default=lambda v: v.tolist() if isinstance(v, np.ndarray | np.generic) else str(v)
-    )
-
-
-def _writable_attrs(attrs: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
-    """Attributes that NetCDF would refuse or change move into one attribute of JSON."""
-
-    def fits(key: Hashable, value: Any) -> bool:
-        if not (isinstance(key, str) and LEGAL_NAME.fullmatch(key)) or key in INTERPRETED_ATTRS:
-            return False
-        if isinstance(value, np.ndarray | np.generic):
-            return value.dtype.kind in "fiu" and (
-                value.ndim == 0 or (value.ndim == 1 and value.size > 1)
-            )
-        if isinstance(value, list):
-            return len(value) > 1 and all(type(item) is str for item in value)
-        return type(value) in (str, float) or (type(value) is int and abs(value) < 2**63)
-
-    extra = {str(key): value for key, value in attrs.items() if not fits(key, value)}
-    plain = {key: value for key, value in attrs.items() if fits(key, value)}
-    return plain | ({EXTRA_ATTR: to_json(extra)} if extra else {})
 
 
 def _time_coder(kind: str) -> Any:

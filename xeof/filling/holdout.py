@@ -1,9 +1,13 @@
-"""Choose the cells that settings are tuned on, and the values that are hidden to score them.
+"""The observations that are hidden from a fit, so that it can be scored on them.
 
 All draws follow the order of sorted labels, so they do not depend on how the field is stored.
 """
 
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
 import numpy as np
+from numpy.random import Generator
 
 from xeof.engine import Array
 
@@ -12,73 +16,101 @@ RANDOM_SHARE = 0.05
 FEWEST_POINTS = 30
 
 
-def sample_cells(
-    usable: Array, grid: Array, site: Array, count: int, rng: np.random.Generator
-) -> Array:
-    """Indices of about `count` usable cells of each grid, spread evenly over its sorted sites.
+class Holdout(ABC):
+    """A way to choose them."""
 
-    Variables on one grid share site numbers, and are sampled at the same places.
-    """
-    chosen = []
-    for number in np.unique(grid):
-        cells = np.flatnonzero(usable & (grid == number))
-        sites = np.flatnonzero(np.bincount(site[cells]))
-        if len(sites) > count:
-            strata = np.arange(count + 1) * len(sites) // count
-            cells = cells[np.isin(site[cells], sites[rng.integers(strata[:-1], strata[1:])])]
-        chosen.append(cells[np.argsort(site[cells], kind="stable")])
-    return np.concatenate(chosen)
+    @abstractmethod
+    def draw(
+        self, seen: Array, cells: Array, site: Array, count: int, rng: Generator
+    ) -> list[Array]:
+        """Up to `count` masks like `seen`, which has the field's columns `cells`, at `site`."""
+
+    def points(self, n_cells: int) -> Array:
+        """How many values of each cell must be held out."""
+        return np.zeros(n_cells, np.intp)
 
 
-def random_points(seen: Array, site: Array, share: float, rng: np.random.Generator) -> Array:
-    """Hide a share of the observations at random, but never the last one of a cell."""
-    sites, column = np.unique(site, return_inverse=True)
-    draw = rng.random((len(seen), len(sites)), dtype=np.float32)[:, column]
-    draw[~seen] = -1
-    spare = seen & (draw < draw.max(axis=0))
-    draws = draw[spare]
-    if not draws.size:
-        return spare
-    wanted = max(share * seen.sum(), min(FEWEST_POINTS, 0.1 * seen.sum()))
-    last = min(int(wanted), draws.size - 1)
-    return spare & (draw <= np.partition(draws, last)[last])
+@dataclass(frozen=True)
+class RandomPoints(Holdout):
+    """A share of the observations at random, but never the last one of a cell."""
+
+    share: float = RANDOM_SHARE
+
+    def draw(
+        self, seen: Array, cells: Array, site: Array, count: int, rng: Generator
+    ) -> list[Array]:
+        sites, column = np.unique(site, return_inverse=True)
+        draw = rng.random((len(seen), len(sites)), dtype=np.float32)[:, column]
+        draw[~seen] = -1
+        spare = seen & (draw < draw.max(axis=0))
+        draws = draw[spare]
+        if not draws.size:
+            return [spare]
+        wanted = max(self.share * seen.sum(), min(FEWEST_POINTS, 0.1 * seen.sum()))
+        last = min(int(wanted), draws.size - 1)
+        return [spare & (draw <= np.partition(draws, last)[last])]
 
 
-def given_points(seen: Array, cells: Array, rows: Array, columns: Array) -> Array:
-    """Hide the values at (`rows`, `columns`) of a matrix, of which `seen` has the `cells`."""
-    position = np.full(max(cells.max(), columns.max(initial=0)) + 1, len(cells))
-    position[cells] = np.arange(len(cells))
-    held = np.zeros((len(seen), len(cells) + 1), dtype=bool)
-    held[rows, position[columns]] = True
-    held = held[:, :-1] & seen
-    return held & (seen & ~held).any(axis=0)
+@dataclass(frozen=True, eq=False)
+class GivenPoints(Holdout):
+    """The user's own, at these places of the field's matrix."""
+
+    rows: Array
+    columns: Array
+
+    def draw(
+        self, seen: Array, cells: Array, site: Array, count: int, rng: Generator
+    ) -> list[Array]:
+        position = np.full(max(cells.max(), self.columns.max(initial=0)) + 1, len(cells))
+        position[cells] = np.arange(len(cells))
+        held = np.zeros((len(seen), len(cells) + 1), dtype=bool)
+        held[self.rows, position[self.columns]] = True
+        held = held[:, :-1] & seen
+        return [held & (seen & ~held).any(axis=0)]
+
+    def points(self, n_cells: int) -> Array:
+        return np.bincount(self.columns, minlength=n_cells)
 
 
-def clouds(seen: Array, site: Array, count: int, rng: np.random.Generator) -> list[Array]:
-    """Make `count` holdouts, each by laying the gaps of some images over others.
+class Clouds(Holdout):
+    """The gaps of some images, laid over others.
 
     Single pixels are easy to guess from their neighbours, and would favour too many modes. The
     holdouts take turns through the images. Random points stand in where the gaps are too few.
     """
-    n_samples = len(seen)
-    wanted = CLOUD_SHARE * seen.sum()
-    queue = rng.permutation(n_samples)
-    holdouts = []
-    for _ in range(count):
-        donors = (queue + rng.integers(1, n_samples, n_samples)) % n_samples
-        hidden = seen[queue] & ~seen[donors]
-        used = int(np.searchsorted(np.cumsum(hidden.sum(axis=1)), wanted)) + 1
-        held = np.zeros_like(seen)
-        held[queue[:used]] = hidden[:used]
-        queue = np.roll(queue, -used)
-        held &= (seen & ~held).any(axis=0)
-        if held.sum() < max(wanted / 10, FEWEST_POINTS):
-            held |= random_points(seen & ~held, site, RANDOM_SHARE, rng)
-        holdouts.append(held)
-    return holdouts
+
+    def draw(
+        self, seen: Array, cells: Array, site: Array, count: int, rng: Generator
+    ) -> list[Array]:
+        n_samples = len(seen)
+        wanted = CLOUD_SHARE * seen.sum()
+        queue = rng.permutation(n_samples)
+        holdouts = []
+        for _ in range(count):
+            donors = (queue + rng.integers(1, n_samples, n_samples)) % n_samples
+            hidden = seen[queue] & ~seen[donors]
+            used = int(np.searchsorted(np.cumsum(hidden.sum(axis=1)), wanted)) + 1
+            held = np.zeros_like(seen)
+            held[queue[:used]] = hidden[:used]
+            queue = np.roll(queue, -used)
+            held &= (seen & ~held).any(axis=0)
+            if held.sum() < max(wanted / 10, FEWEST_POINTS):
+                held |= RandomPoints().draw(seen & ~held, cells, site, 1, rng)[0]
+            holdouts.append(held)
+        return holdouts
 
 
-def clouds_over_all(seen: Array, site: Array, rows: Array, rng: np.random.Generator) -> Array:
+def need_some(held: Array) -> Array:
+    """`held`, unless it leaves nothing to score on."""
+    if not held.any():
+        raise ValueError(
+            "validation holds out no observed value, or only every observation of a cell. It must "
+            "be True at some observed values, or else use validation='clouds'."
+        )
+    return held
+
+
+def clouds_over_all(seen: Array, site: Array, rows: Array, rng: Generator) -> Array:
     """A holdout for each of the images `rows`, from the gaps of another."""
     donors = (rows + rng.integers(1, len(seen), len(rows))) % len(seen)
     held = seen[rows] & ~seen[donors]
@@ -88,7 +120,7 @@ def clouds_over_all(seen: Array, site: Array, rows: Array, rng: np.random.Genera
     return held
 
 
-def runs(size: int, at_end: bool, rng: np.random.Generator) -> Array:
+def runs(size: int, at_end: bool, rng: Generator) -> Array:
     """Which of `size` images to hide whole: a fifth of them in one run, and some single ones.
 
     A run at the end of the record stands for a later period.

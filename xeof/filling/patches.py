@@ -1,69 +1,63 @@
-"""Gather the patches on which a fill is rehearsed."""
+"""The parts of a field on which its fill is rehearsed."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
 
 from xeof.engine import Array
-from xeof.fields.baseline import Baseline
-from xeof.fields.loading import Field
-from xeof.filling import holdout
-from xeof.filling.lattice import Lattice
-from xeof.filling.lowrank.solver import sample_areas
-from xeof.filling.lowrank.stage import Estimate
-from xeof.filling.rehearsal import Case, Study, choose_patches
+from xeof.engine.tiles import Window
+from xeof.filling.tiles.geometry import Geometry
+
+GATHERED_VALUES = 2**22
+REHEARSED_VALUES = 800_000
+PATCH_VALUES, PATCH_SPAN, SMALLEST_SIDE = 200_000, 48, 68
 
 
-def gather_study(
-    field: Field, estimate: Estimate, lattices: Sequence[Lattice], seed: int
-) -> tuple[Study, Array]:
-    """The study, and the columns of the field that it holds. Reads the blocks once."""
-    varies = np.count_nonzero(estimate.maps[:, estimate.n_fixed :], axis=1) > 0
-    columns = np.where(varies, np.arange(len(varies)), -1)[:, None]
-    weight = field.count
-    if not isinstance(estimate.held, str):
-        weight = np.bincount(estimate.held[1], minlength=len(varies)) + 1e-6 * weight
-    patches = [
-        patch
-        for number, own in enumerate(lattices)
-        for patch in choose_patches(
-            number, own.maps(columns, -1, np.intp)[..., 0], own.geometry, weight
+@dataclass(frozen=True)
+class Patch:
+    """A part of one variable's grid, and the periods in which it is rehearsed."""
+
+    variable: int
+    cells: Array
+    """(y, x) columns of the matrix, or -1."""
+    geometry: Geometry
+    windows: list[tuple[Window, ...]]
+
+
+def choose_patches(variable: int, cells: Array, geometry: Geometry, weight: Array) -> list[Patch]:
+    """Patches spread evenly through the `weight` of a (layer, y, x) array of columns."""
+    n_samples = geometry.shape[1]
+    side = int(
+        np.clip(
+            (PATCH_VALUES / min(n_samples, PATCH_SPAN)) ** 0.5, SMALLEST_SIDE, geometry.tiling.side
         )
-    ]
-    sampled = estimate.sample.cells
-    extra = np.setdiff1d(
-        np.concatenate([[-1], *(p.cells.ravel() for p in patches)]), [-1, *sampled]
     )
-    cells = np.concatenate([sampled, extra[np.argsort(field.site[extra], kind="stable")]])
-    local = np.full(len(varies) + 1, -1)
-    local[cells] = np.arange(len(cells))
-    problem, baseline = estimate.problem, estimate.baseline
-    area = np.append(sample_areas(problem.area, field.grid, sampled), np.zeros(len(extra)))
-    values = field.values.take(cells)
-    study = Study(
-        values=values,
-        n_sampled=len(sampled),
-        patches=[replace(patch, cells=local[patch.cells]) for patch in patches],
-        # The field's own blocks are let go, since the study may outlive the fit.
-        problem=problem.part(cells, values, area),
-        baseline=Baseline(baseline.design, baseline.coefficients[cells], baseline.spread[cells]),
-        terms=estimate.terms,
-        scale=estimate.scale[cells],
-        site=field.site[cells],
-        refit=estimate.fit.refit,
-        n_fixed=estimate.n_fixed,
-        units=estimate.units,
-        seed=seed,
-    )
-    return study, cells
-
-
-def users_cases(study: Study, cells: Array, held: str | tuple[Array, Array]) -> list[Case]:
-    """The cases for `validation="random"` or the user's own mask. Empty for clouds."""
-    if not isinstance(held, str):
-        return study.hiding([holdout.given_points(study.seen, cells, *held)])
-    if held == "clouds":
+    layers, periods, rows, columns = geometry.tiles(side, PATCH_SPAN, overlap=False).cuts
+    places = list(product(layers.windows, rows.windows, columns.windows))
+    own = [cells[layer.start][np.ix_(y.index, x.index)] for layer, y, x in places]
+    totals = np.cumsum([weight[patch[patch >= 0]].sum() for patch in own])
+    if not totals[-1]:
         return []
-    rng = np.random.default_rng(study.seed)
-    return study.hiding([holdout.random_points(study.seen, study.site, holdout.RANDOM_SHARE, rng)])
+    size = own[0].size * len(periods.windows[0].taper)
+    wanted = max(1, round(REHEARSED_VALUES / size))
+    count = min(wanted, max(1, GATHERED_VALUES // (own[0].size * n_samples)))
+    if count >= len(places):
+        chosen = np.flatnonzero(np.diff(totals, prepend=0))
+    else:
+        chosen = np.unique(np.searchsorted(totals, (np.arange(count) + 0.5) / count * totals[-1]))
+    # The patches take turns through the record, and the first ends with it.
+    total = len(chosen) * min(len(periods.windows), max(1, round(wanted / len(chosen))))
+    turns = len(periods.windows) - 1 - np.arange(total) * len(periods.windows) // total
+    return [
+        Patch(
+            variable,
+            own[place],
+            geometry,
+            [
+                (places[place][0], periods.windows[t], *places[place][1:])
+                for t in turns[i :: len(chosen)]
+            ],
+        )
+        for i, place in enumerate(chosen)
+    ]

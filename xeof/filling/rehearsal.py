@@ -3,51 +3,32 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import product
 
 import numpy as np
+import xarray as xr
 
 from xeof.engine import Array, Blocks, thread_map
-from xeof.engine.tiles import Window
-from xeof.fields.baseline import Baseline, Terms, fit_tile
-from xeof.filling import holdout
-from xeof.filling.geometry import SIDE, Geometry
+from xeof.fields.baseline import Baseline, Design
+from xeof.fields.loading import Field
+from xeof.fields.sampling import sample_areas
+from xeof.filling.holdout import Clouds, Holdout, clouds_over_all, runs
+from xeof.filling.lowrank.fitting import Request, Solution
 from xeof.filling.lowrank.model import Problem
-from xeof.filling.lowrank.series import doubts, image_series, join_terms
-from xeof.filling.tile import Tile
+from xeof.filling.lowrank.series import image_series, join_terms
+from xeof.filling.patches import REHEARSED_VALUES, Patch, choose_patches
+from xeof.filling.stages import HeldTile
+from xeof.filling.tiles.geometry import Tiling
+from xeof.filling.tiles.lattice import Lattice
+from xeof.filling.tiles.tile import Tile
+from xeof.filling.uncertainty.posterior import KALMAN
 
-GATHERED_VALUES = 2**22
-REHEARSED_VALUES = 800_000
-PATCH_VALUES, PATCH_SPAN, SMALLEST_SIDE = 200_000, 48, 68
 MOST_FOLDS = 4
 IMAGE_NOISES = np.geomspace(1e-8, 0.1, 22)
 NOISE_TIE = 1.05
 
 
-@dataclass(frozen=True, eq=False)
-class Case:
-    """A tile with some observations hidden, and their departures from its EOF estimate."""
-
-    tile: Tile
-    doubt: Array
-    held: Array
-    truth: Array
-    variable: int
-
-
 @dataclass(frozen=True)
-class Patch:
-    """A part of one variable's grid, and the periods in which it is rehearsed."""
-
-    variable: int
-    cells: Array
-    """(y, x) columns of the matrix, or -1."""
-    geometry: Geometry
-    windows: list[tuple[Window, ...]]
-
-
-@dataclass(frozen=True)
-class Fold:
+class Refitted:
     """A fit that never saw the values `held`, as series and maps of the gathered cells."""
 
     held: Array
@@ -55,57 +36,62 @@ class Fold:
     maps: Array
 
 
-def choose_patches(variable: int, cells: Array, geometry: Geometry, weight: Array) -> list[Patch]:
-    """Patches spread evenly through the `weight` of a (layer, y, x) array of columns."""
-    n_samples = geometry.shape[1]
-    side = int(np.clip((PATCH_VALUES / min(n_samples, PATCH_SPAN)) ** 0.5, SMALLEST_SIDE, SIDE))
-    layers, periods, rows, columns = geometry.tiles(side, PATCH_SPAN, overlap=False).cuts
-    places = list(product(layers.windows, rows.windows, columns.windows))
-    own = [cells[layer.start][np.ix_(y.index, x.index)] for layer, y, x in places]
-    totals = np.cumsum([weight[patch[patch >= 0]].sum() for patch in own])
-    if not totals[-1]:
-        return []
-    size = own[0].size * len(periods.windows[0].taper)
-    wanted = max(1, round(REHEARSED_VALUES / size))
-    count = min(wanted, max(1, GATHERED_VALUES // (own[0].size * n_samples)))
-    if count >= len(places):
-        chosen = np.flatnonzero(np.diff(totals, prepend=0))
-    else:
-        chosen = np.unique(np.searchsorted(totals, (np.arange(count) + 0.5) / count * totals[-1]))
-    # The patches take turns through the record, and the first ends with it.
-    total = len(chosen) * min(len(periods.windows), max(1, round(wanted / len(chosen))))
-    turns = len(periods.windows) - 1 - np.arange(total) * len(periods.windows) // total
-    return [
-        Patch(
-            variable,
-            own[place],
-            geometry,
-            [
-                (places[place][0], periods.windows[t], *places[place][1:])
-                for t in turns[i :: len(chosen)]
-            ],
-        )
-        for i, place in enumerate(chosen)
-    ]
-
-
 @dataclass(frozen=True)
-class Study:
+class Rehearsal:
     """The values of the sampled cells and then of the patches, and all that a refit needs."""
 
     values: Array
+    cells: Array
+    """The field's columns that those are."""
     n_sampled: int
     patches: Sequence[Patch]
     """Their `cells` are columns of `values`."""
     problem: Problem
     baseline: Baseline
-    terms: Terms
+    design: Design
     scale: Array
     site: Array
     refit: Callable[[Problem, Problem], tuple[Array, Array]]
     n_fixed: int
     units: Sequence[float]
     seed: int
+
+    @classmethod
+    def of(cls, field: Field, solution: Solution, request: Request, tiling: Tiling) -> "Rehearsal":
+        """Gather the patches, in one read of the field's blocks."""
+        layout, sampled = field.layout, solution.sample.cells
+        varies = np.count_nonzero(solution.maps[:, solution.n_fixed :], axis=1) > 0
+        columns = np.where(varies, np.arange(len(varies)), -1)
+        wanted = request.holdout.points(len(varies))
+        weight = wanted + 1e-6 * field.count if wanted.any() else field.count
+        patches = []
+        for part in layout.parts:
+            lattice = Lattice.of(layout, part, tiling)
+            own = lattice.maps(xr.Variable(list(part.space), part.scatter(columns, -1, np.intp)))
+            patches += choose_patches(part.number, own, lattice.geometry, weight)
+        inside = np.concatenate([[-1], *(patch.cells.ravel() for patch in patches)])
+        extra = np.setdiff1d(inside, [-1, *sampled])
+        cells = np.concatenate([sampled, extra[np.argsort(field.site[extra], kind="stable")]])
+        local = np.full(len(varies) + 1, -1)
+        local[cells] = np.arange(len(cells))
+        area = sample_areas(solution.problem.area, field.grid, sampled)
+        values = field.values.take(cells)
+        return cls(
+            values=values,
+            cells=cells,
+            n_sampled=len(sampled),
+            patches=[replace(patch, cells=local[patch.cells]) for patch in patches],
+            # The field's own blocks are let go, since a rehearsal may outlive the fit.
+            problem=solution.problem.part(cells, values, np.append(area, np.zeros(len(extra)))),
+            baseline=solution.baseline.of_cells(cells),
+            design=solution.design.of_cells(cells),
+            scale=solution.scale[cells],
+            site=field.site[cells],
+            refit=solution.fit.refit,
+            n_fixed=solution.n_fixed,
+            units=solution.units,
+            seed=request.seed,
+        )
 
     @cached_property
     def seen(self) -> Array:
@@ -118,20 +104,25 @@ class Study:
         return int(np.clip(round(1.5 * REHEARSED_VALUES / max(sum(sizes), 1) - 0.5), 1, MOST_FOLDS))
 
     @cached_property
-    def clouds(self) -> list[Case]:
-        """Cases with other images' gaps laid over the observations."""
-        rng = np.random.default_rng([self.seed, 1])
-        return self.hiding(holdout.clouds(self.seen, self.site, self.n_folds, rng))
+    def clouds(self) -> list[HeldTile]:
+        """Tiles with other images' gaps laid over the observations."""
+        return self._hiding(Clouds(), np.random.default_rng([self.seed, 1]))
 
     @cached_property
-    def blackouts(self) -> list[Case]:
-        """Cases with whole images hidden, alone and in runs."""
+    def blackouts(self) -> list[HeldTile]:
+        """Tiles with whole images hidden, alone and in runs."""
         return [case for fold in self._blackout_folds for case in self._cases(fold)]
 
-    def hiding(self, holdouts: Sequence[Array]) -> list[Case]:
+    def under(self, holdout: Holdout) -> list[HeldTile]:
+        """Tiles with that holdout hidden, or else clouds if it misses every patch."""
+        rng = np.random.default_rng(self.seed)
+        return ([] if isinstance(holdout, Clouds) else self._hiding(holdout, rng)) or self.clouds
+
+    def _hiding(self, holdout: Holdout, rng: np.random.Generator) -> list[HeldTile]:
+        holdouts = holdout.draw(self.seen, self.cells, self.site, self.n_folds, rng)
         return [case for fold in thread_map(self._fit, holdouts) for case in self._cases(fold)]
 
-    def new_images(self) -> tuple[float, list[Case]]:
+    def new_images(self) -> tuple[float, list[HeldTile]]:
         """The best noise for `image_series`, and cases of images that the modes never saw."""
         rng = np.random.default_rng([self.seed, 3])
         sampled = slice(self.n_sampled)
@@ -142,7 +133,7 @@ class Study:
             if not rows.size:
                 continue
             held = np.zeros_like(fold.held)
-            held[rows] = holdout.clouds_over_all(self.seen, self.site, rows, rng)
+            held[rows] = clouds_over_all(self.seen, self.site, rows, rng)
             values, maps = self.values[rows, sampled], np.nan_to_num(fold.maps[sampled])
             values = np.where(np.isnan(fold.maps[sampled, 0]), np.nan, values)
             visible = Blocks.split(np.where(held[rows, sampled], np.nan, values))
@@ -156,47 +147,46 @@ class Study:
         for fold, held, rows, options in trials:
             series = fold.series.copy()
             series[rows] = options[best]
-            cases += self._cases(Fold(held, series, fold.maps), alone=True)
+            cases += self._cases(Refitted(held, series, fold.maps), alone=True)
         return float(IMAGE_NOISES[best]), cases
 
     @cached_property
-    def _blackout_folds(self) -> list[Fold]:
+    def _blackout_folds(self) -> list[Refitted]:
         periods = {w[1].start: w[1].index for patch in self.patches for w in patch.windows}
         rng = np.random.default_rng([self.seed, 2])
         holdouts = []
         for number in range(min(self.n_folds, 2)):
             rows = np.zeros(len(self.values), dtype=bool)
             for _, period in sorted(periods.items()):
-                rows[period] = holdout.runs(len(period), number == 0, rng)
+                rows[period] = runs(len(period), number == 0, rng)
             holdouts.append(self.seen & rows[:, None])
         return list(thread_map(self._fit, holdouts))
 
-    def _fit(self, held: Array) -> Fold:
+    def _fit(self, held: Array) -> Refitted:
         training = np.where(held, np.nan, self.values)
-        known, baseline = (self.seen & ~held).any(axis=0), self.baseline
-        if not self.terms.is_mean and known.any():
+        known, baseline = np.asarray((self.seen & ~held).any(axis=0)), self.baseline
+        if not self.design.is_mean.all() and known.any():
             coefficients = baseline.coefficients.copy()
-            coefficients[known] = fit_tile(training[:, known], self.terms, baseline.design).cells[0]
+            coefficients[known] = self.design.of_cells(known).coefficients(training[:, known])
             baseline = replace(baseline, coefficients=coefficients)
         whole = replace(
             self.problem,
             anomalies=baseline.anomalies(Blocks.split(training), self.scale, np.float32),
         )
         sampled = slice(self.n_sampled)
-        few = Baseline(baseline.design, baseline.coefficients[sampled], baseline.spread[sampled])
-        anomalies = few.anomalies(
+        anomalies = baseline.of_cells(sampled).anomalies(
             Blocks.split(training[:, sampled]), self.scale[sampled], np.float32
         )
         basis, coefficients = self.refit(whole.part(sampled, anomalies, whole.area[sampled]), whole)
         series, maps = join_terms(baseline, basis, coefficients * self.scale[:, None])
         maps[~known] = np.nan
-        return Fold(held, series, maps)
+        return Refitted(held, series, maps)
 
-    def _cases(self, fold: Fold, alone: bool = False) -> list[Case]:
+    def _cases(self, fold: Refitted, alone: bool = False) -> list[HeldTile]:
         """If `alone`, only images with hidden values are kept, and none is another's neighbour."""
         coverage = (self.seen & ~fold.held).mean(axis=1)
         steps = None if alone else self.problem.steps
-        doubt = doubts(fold.series[:, self.n_fixed :], coverage, steps)
+        posterior = KALMAN.posterior(fold.series[:, self.n_fixed :], coverage, steps)
         cases = []
         for patch in self.patches:
             maps = np.where(patch.cells[..., None] >= 0, fold.maps[patch.cells], np.nan)
@@ -213,6 +203,6 @@ class Study:
                         tile, residual=np.where(held, np.float32(np.nan), tile.residual)
                     )
                     cases.append(
-                        Case(hidden, doubt[rows], held, tile.residual[held], patch.variable)
+                        HeldTile(hidden, held, tile.residual[held], patch.variable, posterior[rows])
                     )
         return cases

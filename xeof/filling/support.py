@@ -1,92 +1,89 @@
 """Which gaps are too far from any data to be filled, by the user's limits."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import timedelta
-from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from xeof.engine import Array, rechunk
+from xeof.engine import Array, PerValue, rechunk
+from xeof.fields.labels import Maps
 from xeof.fields.layout import Part
+from xeof.fields.loading import Images
 from xeof.fields.samples import Samples
+from xeof.messages import Advice, InputError, Option
+from xeof.modes.applying import keep_unfilled
+from xeof.parameters import Gap
 
-Gap = int | str | timedelta | np.timedelta64 | None
 
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Support:
-    min_coverage: float = 0.0
-    max_gap: Gap = None
+    """The limits of one variable."""
 
-    def check(self, samples: Samples) -> None:
-        if not 0 <= self.min_coverage <= 1:
-            raise ValueError(
-                f"min_coverage={self.min_coverage} must be a share from 0 to 1, as in "
-                "min_coverage=0.05."
-            )
-        if self.max_gap is not None:
-            self._clock(samples)
+    min_coverage: float
+    clock: tuple[Array, float] | None = None
+    """Times along the last sample dimension, and the longest gap in their units."""
 
-    def where(self, observed: xr.Variable, part: Part, samples: Samples, coverage: Array) -> Any:
-        """True where a gap may be filled, or None if all may."""
-        allowed = None
-        if (coverage < self.min_coverage).any():
-            allowed = xr.Variable(samples.dims, samples.unsort(coverage >= self.min_coverage))
-        if self.max_gap is not None:
-            times, limit = self._clock(samples)
+    @classmethod
+    def of(cls, samples: Samples, min_coverage: float, max_gap: Gap) -> "Support":
+        return cls(float(min_coverage), None if max_gap is None else _clock(samples, max_gap))
+
+    def where(self, images: Images, part: Part) -> list[xr.Variable | None]:
+        """The conditions under which a gap is filled."""
+        samples, source = images.layout.samples, images.sources[part.number]
+        conditions = [source.mask]
+        if self.min_coverage and not (enough := images.coverage(part) >= self.min_coverage).all():
+            conditions.append(xr.Variable(samples.dims, samples.unsort(enough)))
+        if self.clock is not None:
+            observed, (times, limit) = source.observed, self.clock
             whole = replace(
-                part,
-                chunks=part.chunks
-                and {d: (n,) for d, n in zip(samples.dims, samples.shape, strict=True)},
+                part, chunks=part.chunks and {d: (n,) for d, n in samples.sizes.items()}
             )
-            kernel = partial(_short_gaps, samples.order, samples.shape[-1], times, limit)
-            series, maps = np.empty((*samples.shape, 1)), np.empty((*part.space.values(), 1))
-            short = whole.field(kernel, samples.dims, series, maps, observed, dtype=bool)
+            operands = {"observed": PerValue(observed), "times": times, "limit": limit}
+            short = whole.field(_short_gaps, samples.sizes, bool, order=samples.order, **operands)
             if chunks := observed.transpose(*short.dims).chunks:
                 short = short.copy(data=rechunk(short.data, chunks))
-            allowed = short if allowed is None else short & allowed
-        return allowed
-
-    def _clock(self, samples: Samples) -> tuple[Array, float]:
-        """Times along the last sample dimension, and the longest gap in their units."""
-        example = "as in max_gap=5 or max_gap='10D'"
-        size = samples.shape[-1]
-        if samples.times is None:
-            raise ValueError(
-                f"max_gap needs samples in order of time, and {samples.dims} has none."
-            )
-        if isinstance(self.max_gap, int | np.integer) and not isinstance(
-            self.max_gap, np.timedelta64
-        ):
-            times, limit = np.arange(size, dtype=np.float64), self.max_gap + 1.0
-            if limit < 1:
-                raise ValueError(f"max_gap={self.max_gap} must not be negative, {example}.")
-            return times, limit
-        if samples.dates is None or isinstance(self.max_gap, float):
-            raise ValueError(
-                f"max_gap={self.max_gap!r} must be a whole number of samples, or a duration if the "
-                f"samples have dates, {example}."
-            )
-        dates = samples.dates.values[:size]
-        seconds = pd.to_timedelta(dates - dates[0]).total_seconds()
-        try:
-            limit = pd.Timedelta(self.max_gap).total_seconds()
-        except ValueError:
-            limit = np.nan
-        if not limit >= 0:
-            raise ValueError(f"max_gap={self.max_gap!r} is not a length of time, {example}.")
-        return np.asarray(seconds), limit
+            conditions.append(short)
+        return conditions
 
 
-def _short_gaps(order: Array, size: int, times: Array, limit: float, *operands: Array) -> Array:
+def supported(images: Images, complete: Maps, supports: Sequence[Support]) -> tuple[Maps, Maps]:
+    """The `complete` fields with the gaps that lack support left open, and flags for the rest."""
+    kept = [
+        keep_unfilled(field, source.data.variable, part.attrs, support.where(images, part))
+        for part, source, field, support in zip(
+            images.layout.parts, images.sources, complete, supports, strict=True
+        )
+    ]
+    return tuple(filled for filled, _ in kept), tuple(flags for _, flags in kept)
+
+
+def _clock(samples: Samples, max_gap: Any) -> tuple[Array, float]:
+    given, size = Option("max_gap", max_gap), samples.shape[-1]
+    if samples.times is None:
+        raise InputError(given, f" needs samples in order of time, and {samples.dims} has none.")
+    if not isinstance(max_gap, str | timedelta | np.timedelta64):
+        return np.arange(size, dtype=np.float64), int(max_gap) + 1.0
+    if samples.dates is None:
+        fault = " is a duration, and the samples have no dates. Count samples, as in "
+        raise InputError(given, fault, Advice("max_gap", 5), ".")
+    length = pd.to_timedelta(max_gap, errors="coerce")
+    if not length >= pd.Timedelta(0):
+        raise InputError(given, " is not a length of time, as in ", Advice("max_gap", "10D"), ".")
+    dates = samples.dates.values[:size]
+    return np.asarray(pd.to_timedelta(dates - dates[0]).total_seconds()), length.total_seconds()
+
+
+def _short_gaps(observed: Array, order: Array, times: Array, limit: float) -> Array:
     """Whether the observations on either side of each value lie within `limit` of each other.
 
     The record is taken to be closed by observations one step beyond each end.
     """
-    seen = ~np.isnan(operands[-1][order]).reshape(-1, size, operands[-1].shape[1])
+    size = len(times)
+    seen = ~np.isnan(observed[order]).reshape(-1, size, observed.shape[1])
     step = np.median(np.diff(times)) if size > 1 else 1
     before = np.maximum.accumulate(np.where(seen, times[:, None], times[0] - step), axis=1)
     later = np.where(seen, times[:, None], times[-1] + step)[:, ::-1]

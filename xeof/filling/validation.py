@@ -1,88 +1,118 @@
-"""The holdout, from the user's keyword to the labelled report."""
+"""The holdout, from the user's keyword to the record of how well it was predicted."""
 
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
 from xeof.engine import Array
-from xeof.fields.layout import describe
+from xeof.fields.labels import Maps, unused
+from xeof.fields.layout import Layout
 from xeof.fields.loading import Field, boolean
-from xeof.filling.lowrank.solver import GapFit, Sample
+from xeof.filling.holdout import Clouds, GivenPoints, Holdout
+from xeof.filling.lowrank.fitting import Algorithm, Solution
+from xeof.filling.stages import HeldTile
+from xeof.parameters import by_variable
 
-PREFIX = "validation_"
 NO_FILTER = -1.0
 
 
-def held_points(field: Field, validation: Any, classic: bool) -> str | tuple[Array, Array]:
-    """The kind of holdout to draw, or the (row, cell) indices of the user's own."""
+def holdout_of(field: Field, validation: Any, algorithm: Algorithm) -> Holdout:
+    """What the keyword `validation` stands for."""
     if validation is None or isinstance(validation, str):
-        if validation not in (None, "clouds", "random"):
-            raise ValueError(
-                f"validation={validation!r} must be 'clouds', 'random' or a boolean DataArray."
-            )
-        return "classic" if classic and validation != "clouds" else validation or "clouds"
-    samples = field.layout.samples
-    points = []
-    for part, source in zip(field.layout.parts, field.sources, strict=True):
-        own = validation[part.name] if isinstance(validation, xr.Dataset) else validation
-        sizes = {dim: source.data.sizes[dim] for dim in (*samples.dims, *part.space)}
-        flags = boolean(own, source.data, "validation").set_dims(sizes).data
-        flat = np.asarray(np.flatnonzero(flags))
-        rows, places = np.divmod(flat, flags.size // samples.size)
+        return {None: algorithm.default, "random": algorithm.random, "clouds": Clouds()}[validation]
+    layout, samples, points = field.layout, field.layout.samples, []
+    if isinstance(validation, xr.Dataset):
+        validation = {name: validation[name] for name in layout.names if name in validation}
+    given = by_variable(validation, "validation", layout.names, xr.DataArray(False))
+    for part, source, own in zip(layout.parts, field.sources, given, strict=True):
+        flags = boolean(own, source.data, "validation").set_dims(samples.sizes | part.space).data
+        rows, places = np.divmod(np.asarray(np.flatnonzero(flags)), flags.size // samples.size)
         cells = part.scatter(np.arange(part.cells.stop), -1, np.intp).ravel()[places]
         points.append(np.stack([np.argsort(samples.order)[rows], cells])[:, cells >= 0])
-    rows, cells = np.hstack(points)
-    return rows, cells
+    return GivenPoints(*np.hstack(points))
 
 
-def report(
-    field: Field, sample: Sample, fit: GapFit, scale: Array
-) -> tuple[dict[str, xr.Variable], dict[str, Any]]:
-    """The variables and the attributes of `result.validation`."""
-    layout, trials = field.layout, fit.trials
-    chosen = [trial is fit.chosen for trial in trials].index(True)
-    tried = {
-        "n": ([trial.rank for trial in trials], "rank of the fill"),
-        "shrinkage": (
-            [trial.shrinkage / np.sqrt(layout.samples.size) for trial in trials],
-            "size of a mode that is held back by half, in standard deviations",
-        ),
-        "time_filter": (
-            [NO_FILTER if trial.smoothing is None else trial.smoothing for trial in trials],
-            "how far the persistence of each mode is raised towards 1, or -1 for no filter",
-        ),
-    }
-    variables = {
-        PREFIX + name: xr.Variable("trial", values, {"long_name": long_name})
-        for name, (values, long_name) in tried.items()
-    }
-    attrs = {name: values[chosen] for name, (values, _) in tried.items()}
-    attrs |= {"trial": chosen, "holdouts": len(sample.holdouts), "converged": int(fit.converged)}
+@dataclass(frozen=True)
+class Score:
+    """How well one variable's held-out values were predicted."""
 
-    squares = np.array([trial.squared_errors for trial in trials]) * scale[sample.cells] ** 2
-    counts = np.sum([held.sum(axis=0) for held in sample.holdouts], axis=0)
-    column = np.full((len(scale), 1), -1)
-    column[sample.cells, 0] = np.arange(len(sample.cells))
-    first = layout.samples.unsort(sample.holdouts[0])
-    for part in layout.parts:
-        own = (sample.cells >= part.cells.start) & (sample.cells < part.cells.stop)
-        points = int(counts[own].sum())
-        rmse = np.sqrt(squares[:, own].sum(axis=1) / (points or np.nan))
-        name = f"RMS error of {part.title} at the held-out values"
-        variables[f"{PREFIX}rmse{part.suffix}"] = xr.Variable(
-            "trial", rmse, describe(name, "{}", part.units)
+    rmse: float
+    points: int
+    eof_rmse: float | None = None
+    """That of the low-rank stage alone, if others follow it."""
+
+
+@dataclass(frozen=True, eq=False)
+class Report:
+    """The settings and the error of each trial of the low-rank stage, and the final scores."""
+
+    n: xr.Variable
+    shrinkage: xr.Variable
+    time_filter: xr.Variable
+    rmse: Maps
+    trial: int
+    """The one that was chosen."""
+    holdouts: int
+    converged: bool
+    scores: tuple[Score, ...]
+
+    @classmethod
+    def of(cls, layout: Layout, solution: Solution) -> "Report":
+        sample, trials, dim = solution.sample, solution.fit.trials, unused("trial", layout.taken)
+        chosen = [trial is solution.fit.chosen for trial in trials].index(True)
+        squares = np.array([t.squared_errors for t in trials]) * solution.scale[sample.cells] ** 2
+        counts = np.sum([held.sum(axis=0) for held in sample.holdouts], axis=0)
+        errors, scores = [], []
+        for part in layout.parts:
+            own = (sample.cells >= part.cells.start) & (sample.cells < part.cells.stop)
+            points = int(counts[own].sum())
+            rmse = np.sqrt(squares[:, own].sum(axis=1) / (points or np.nan))
+            errors.append(
+                xr.Variable(dim, rmse, part.described("RMS error of {} at the held-out values"))
+            )
+            scores.append(Score(float(rmse[chosen]), points))
+
+        def tried(values: Sequence[float], long_name: str) -> xr.Variable:
+            return xr.Variable(dim, values, {"long_name": long_name})
+
+        return cls(
+            n=tried([trial.rank for trial in trials], "rank of the fill"),
+            shrinkage=tried(
+                [trial.shrinkage / np.sqrt(layout.samples.size) for trial in trials],
+                "size of a mode that is held back by half, in standard deviations",
+            ),
+            time_filter=tried(
+                [NO_FILTER if trial.smoothing is None else trial.smoothing for trial in trials],
+                "how far the persistence of each mode is raised towards 1, or -1 for no filter",
+            ),
+            rmse=tuple(errors),
+            trial=chosen,
+            holdouts=len(sample.holdouts),
+            converged=solution.fit.converged,
+            scores=tuple(scores),
         )
-        columns = part.scatter(column, -1, np.int32)
-        mask = part.field(_held_tile, layout.samples.dims, first, columns, dtype=bool)
-        mask.attrs = {"long_name": "whether the value was in the first holdout"}
-        variables[f"{PREFIX}mask{part.suffix}"] = mask
-        attrs |= {"rmse" + part.suffix: float(rmse[chosen]), "points" + part.suffix: points}
-    return variables, attrs
+
+    def labelled(self, layout: Layout, held_out: Maps | None) -> xr.Dataset:
+        """`FilledResult.validation`."""
+        tried = {"n": self.n, "shrinkage": self.shrinkage, "time_filter": self.time_filter}
+        attrs: dict[str, Any] = {name: own.values[self.trial].item() for name, own in tried.items()}
+        attrs |= {"trial": self.trial, "holdouts": self.holdouts, "converged": int(self.converged)}
+        for number, score in enumerate(self.scores):
+            attrs |= {layout.joined(k, number): v for k, v in vars(score).items() if v is not None}
+        table = layout.table({**tried, "rmse": self.rmse, "mask": held_out or ()})
+        return table.set_coords(list(tried)).assign_attrs(attrs)
 
 
-def _held_tile(held: Array, column: Array) -> Array:
-    mask = np.zeros((len(held), len(column)), dtype=bool)
-    sampled = np.flatnonzero(column >= 0)
-    mask[:, sampled] = held[:, column[sampled, 0]]
-    return mask
+def scores_of(errors: Mapping[HeldTile, Array], units: Sequence[float]) -> tuple[Score, ...]:
+    """Each variable's RMSE with the local stages, whose `errors` these are, and without."""
+    scores = []
+    for variable, unit in enumerate(units):
+        own = [(left, case.truth) for case, left in errors.items() if case.variable == variable]
+        count = sum(len(left) for left, _ in own)
+        squares = np.array([sum(float(pair[at] @ pair[at]) for pair in own) for at in (0, 1)])
+        with_stages, without = (unit * np.sqrt(squares / (count or np.nan))).tolist()
+        scores.append(Score(with_stages, count, without))
+    return tuple(scores)

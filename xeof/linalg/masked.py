@@ -1,10 +1,11 @@
 """Many small least-squares problems at once, one for each pattern of gaps."""
 
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 
-from xeof.engine import Array
+from xeof.engine import Array, Blocks, Partial, PerCell
 
 
 def split_gaps(values: Array) -> tuple[Array, Array]:
@@ -81,3 +82,36 @@ def solve_ridge(packed: Array, ridge: Array, rhs: Array) -> Array:
         known = np.einsum("in,in->n", factor[j, j + 1 : size], solution[j + 1 :])
         solution[j] = (factor[j, size] - known) / factor[j, j]
     return solution
+
+
+class Equations(NamedTuple):
+    """For each sample t, the normal equations of a fit of maps to its observed cells."""
+
+    seen: Array
+    """(sample,): the weight of the observed cells."""
+    rhs: Array
+    """(k, sample): B' W_t x_t."""
+    normal: Array
+    """(pair, sample): A' M_t A, packed. Or only its diagonal, (k, sample)."""
+
+
+def sample_equations(
+    values: Blocks, rooted: Array, weight: Array, diagonal: bool = False
+) -> Equations:
+    """Weighted least squares of each sample on k maps B, with M_t the mask of its observed cells.
+
+    `rooted` is A = sqrt(W) B, as (cell, k). Cost: one pass, at k^2 / 2 multiply-adds per value, or
+    2 k for the `diagonal` alone.
+    """
+    operands = {"rooted": PerCell(rooted), "weight": PerCell(weight), "diagonal": diagonal}
+    return Equations(*values.map(_equations, **operands).sums)
+
+
+def _equations(block: Array, rooted: Array, weight: Array, diagonal: bool) -> Partial:
+    values, seen = split_gaps(block)
+    products = rooted.T**2 if diagonal else pair_products(rooted.T)
+    if seen.all():
+        normal = np.repeat(products.sum(axis=1, keepdims=True), len(block), axis=1)
+    else:
+        normal = products @ seen.T
+    return Partial((seen @ weight, (rooted.T * np.sqrt(weight)) @ values.T, normal))

@@ -37,7 +37,7 @@ class Modes:
         )
 
 
-def pca(anomalies: Blocks, area: Array, n: int, divisor: int) -> Modes:
+def leading_modes(anomalies: Blocks, area: Array, n: int, divisor: int) -> Modes:
     """The leading `n` terms of the SVD of W = X sqrt(a), in float64.
 
     With T samples and S cells, the left vectors Q come from W W' if T is small, at O(T^2 S), from
@@ -46,8 +46,8 @@ def pca(anomalies: Blocks, area: Array, n: int, divisor: int) -> Modes:
     costs the small modes.
     """
     root = np.sqrt(area)
-    left = _left_vectors(anomalies.then(_weigh, PerCell(root)), n)
-    (total,), (regression,) = anomalies.map(_regress, left, PerCell(area))
+    left = _left_vectors(anomalies.then(_weigh, root=PerCell(root)), n)
+    (total,), (regression,) = anomalies.map(_regress, left=left, area=PerCell(area))
     vectors, singular, rotation = _thin_svd(regression * root[:, None])
     return Modes(
         vectors=vectors,
@@ -66,7 +66,9 @@ def _left_vectors(weighted: Blocks, n: int) -> Array:
     if n_samples <= max(DENSE_SIZE, 20 * n):
         return dense_eigenpairs(weighted.map(_gram).sums[0], n)[1]
     start = np.random.default_rng(0).standard_normal((n_samples, n + SPARE_VECTORS))
-    return iterative_eigenpairs(lambda q: weighted.map(_gram_times, q).sums[0], start, n, 1e-12)[1]
+    return iterative_eigenpairs(
+        lambda q: weighted.map(_gram_times, vectors=q).sums[0], start, n, 1e-12
+    )[1]
 
 
 def _thin_svd(tall: Array) -> tuple[Array, Array, Array]:
@@ -81,18 +83,18 @@ def _thin_svd(tall: Array) -> tuple[Array, Array, Array]:
     return (right / singular[:, None] @ tall.T).T, singular, right.T
 
 
-def _weigh(tile: Array, root: Array) -> Array:
-    return tile * root
+def _weigh(block: Array, root: Array) -> Array:
+    return block * root
 
 
-def _gram(tile: Array) -> Partial:
-    return Partial((tile @ tile.T,))
+def _gram(block: Array) -> Partial:
+    return Partial((block @ block.T,))
 
 
-def _gram_times(tile: Array, vectors: Array) -> Partial:
-    return Partial((tile @ (tile.T @ vectors),))
+def _gram_times(block: Array, vectors: Array) -> Partial:
+    return Partial((block @ (block.T @ vectors),))
 
 
-def _regress(tile: Array, left: Array, area: Array) -> Partial:
-    tile = tile.astype(np.float64, copy=False)
-    return Partial((np.einsum("ts,ts->s", tile, tile) @ area,), (tile.T @ left,))
+def _regress(block: Array, left: Array, area: Array) -> Partial:
+    block = block.astype(np.float64, copy=False)
+    return Partial((np.einsum("ts,ts->s", block, block) @ area,), (block.T @ left,))

@@ -91,6 +91,6 @@ def _cubes(loadings: Array) -> Callable[[Array], Array]:
     return by_moments
 
 
-def _fourth_moments(tile: Array) -> Partial:
-    pairs = pair_products(tile)
+def _fourth_moments(block: Array) -> Partial:
+    pairs = pair_products(block)
     return Partial((pairs @ pairs.T,))

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from xeof.engine import Array, Blocks, Partial, PerCell
-from xeof.fields.baseline import Terms, fit_tile
-from xeof.linalg.masked import pair_products, split_gaps, unpack
+from xeof.engine import Array, Blocks, PerCell
+from xeof.fields.baseline import Design, Terms
+from xeof.linalg.masked import sample_equations, unpack
 
 NEGLIGIBLE = 1e-12
 """A smaller share of the first mode's variance is rounding."""
@@ -23,10 +23,7 @@ def least_squares_pcs(
     to a floor, the variance that the residual leaks through the gaps. The floor is 0 for a complete
     image, and leaves a well-observed one alone. Cost: k^2 / 2 multiply-adds per value.
     """
-    weighted = vectors * np.sqrt(area)[:, None]
-    seen, projections, packed = anomalies.map(
-        _normal_equations, PerCell(weighted), PerCell(vectors), PerCell(area)
-    ).sums
+    seen, projections, packed = sample_equations(anomalies, vectors, area)
     overlap, root = unpack(packed, len(variance)), np.sqrt(variance)
     precision, axes = np.linalg.eigh(overlap * np.outer(root, root))
     floor = residual * _leak(overlap, seen / area.sum(), int(np.count_nonzero(area)))
@@ -36,10 +33,11 @@ def least_squares_pcs(
     return np.where(seen[:, None] > 0, pcs, np.nan)
 
 
-def own_anomalies(values: Blocks, groups: Sequence[tuple[Array, Terms]], scale: Array) -> Blocks:
+def own_anomalies(values: Blocks, design: Design, records: Sequence[Array], scale: Array) -> Blocks:
     """A view of the values less a baseline fitted to each group of rows, divided by `scale`."""
+    groups = [(rows, design.at(rows).terms) for rows in records]
     return values.then(
-        _remove_own, [(*group, group[1].design()) for group in groups], PerCell(scale)
+        _remove_own, groups=groups, choice=PerCell(design.choice), scale=PerCell(scale)
     )
 
 
@@ -55,18 +53,10 @@ def _leak(overlap: Array, share: Array, n_cells: int) -> Array:
     return np.maximum((1 - share) / n_cells, coupling / np.maximum(mean, NEGLIGIBLE))
 
 
-def _normal_equations(tile: Array, weighted: Array, vectors: Array, area: Array) -> Partial:
-    values, seen = split_gaps(tile)
-    if seen.all():
-        packed = np.repeat(pair_products(vectors.T).sum(axis=1, keepdims=True), len(tile), axis=1)
-    else:
-        packed = pair_products(vectors.T) @ seen.T
-    return Partial((seen @ area, weighted.T @ values.T, packed))
-
-
-def _remove_own(tile: Array, groups: Sequence[tuple[Array, Terms, Array]], scale: Array) -> Array:
-    anomalies = np.empty(tile.shape)
-    for rows, terms, design in groups:
-        own = tile[rows]
-        anomalies[rows] = own - design @ fit_tile(own, terms, design).cells[0].T
+def _remove_own(
+    block: Array, groups: Sequence[tuple[Array, Sequence[Terms]]], choice: Array, scale: Array
+) -> Array:
+    anomalies = np.empty(block.shape)
+    for rows, terms in groups:
+        anomalies[rows] = block[rows] - Design(terms, choice).fitted(block[rows])
     return anomalies / scale

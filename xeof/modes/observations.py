@@ -1,66 +1,84 @@
-"""The observed values that a result was fitted to."""
+"""The observed values that a result was fitted to, and how its PCs correlate with any field."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any, cast
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import xarray as xr
 
 from xeof.engine import Blocks
+from xeof.fields.anomalies import design_of
 from xeof.fields.grid import align
-from xeof.fields.matching import match, variables_for
-from xeof.modes.projection import anomalies_of, pcs_of
-
-if TYPE_CHECKING:
-    from xeof.modes.result import Result
+from xeof.fields.labels import numbering, refuse_taken
+from xeof.fields.loading import load_field
+from xeof.fields.matching import at_fitted_samples, match, variables_for
+from xeof.modes.fit import ModesFit
+from xeof.modes.pearson import correlations
 
 SAME_PCS = 0.02
 
 
-def is_filled(result: Result) -> bool:
-    """Whether the result is a gap filler's, and so holds its observations."""
-    return "was_filled" + result.layout.parts[0].suffix in result.state
-
-
-def observed_anomalies(result: Result, data: Any, call: str) -> Blocks:
-    """The fit's anomalies with NaN in the gaps, from `data` or from what the result holds."""
-    layout = result.layout
-    from_result = data is None and is_filled(result)
-    if from_result:
-        data = result.member("filled", keep_name=True).where(~result.member("was_filled", True))
-    data = result.input if data is None else data
+def observed_anomalies(fit: ModesFit, data: Any, call: str) -> Blocks:
+    """The fit's anomalies with NaN in the gaps, from `data` or from what the record holds."""
+    layout, data = fit.layout, fit.observations() if data is None else data
     if data is None:
         raise ValueError(
-            f"A saved {result.settings['method']} result does not hold its data. Give them, as in "
+            f"This {fit.method.name} result does not hold its data. Give them, as in "
             f"result.{call}(data=da)."
         )
-    variables = [at_fitted_samples(result, variable) for variable in variables_for(layout, data)]
-    data = xr.Dataset({v.name: v for v in variables}) if layout.is_dataset else variables[0]
-    matched = match(result, data, masked=True)
+    variables = [at_fitted_samples(layout, variable) for variable in variables_for(layout, data)]
+    data = (
+        xr.Dataset(dict(zip(layout.names, variables, strict=True)))
+        if layout.is_dataset
+        else variables[0]
+    )
+    matched = match(layout, data, hidden=fit.analysis_mask)
     if matched.layout.samples.size == layout.samples.size:
-        anomalies = anomalies_of(result, matched)
-        if is_filled(result) or _gives_fitted_pcs(result, anomalies):
-            return anomalies
+        analysed = fit.analysed(matched)
+        if analysed is None or _gives_fitted_pcs(fit, fit.anomalies(matched, analysed)):
+            return fit.anomalies(matched)
     raise ValueError(
         "These data do not give the result's PCs, so they are not what it was fitted to, or have "
-        f"been changed since. Give the same values, as in result.{call}(data=da)."
+        f"been changed since. Give the same values, masked alike, as in result.{call}(data=da)."
     )
 
 
-def at_fitted_samples(result: Result, data: Any) -> Any:
-    """`data` at the fit's samples, with the fit's labels for them."""
-    if not isinstance(data, xr.DataArray | xr.Dataset):
-        raise TypeError(f"data must be a DataArray or a Dataset, not {type(data).__name__}.")
-    dims = result.layout.samples.dims
-    labels = result.pcs.isel(mode=0, drop=True)
-    data = align(cast(xr.DataArray, data), labels, "data", dims)
-    stale = [name for name, coord in data.coords.items() if set(coord.dims) & set(dims)]
-    scalars = [name for name, coord in labels.coords.items() if not coord.ndim]
-    return data.drop_vars(stale).assign_coords(labels.drop_vars(scalars).coords)
+def correlation(fit: ModesFit, data: xr.DataArray | xr.Dataset | None) -> Any:
+    """`Result.correlation`."""
+    if data is None:
+        layout, anomalies = fit.layout, observed_anomalies(fit, None, "correlation")
+    else:
+        data = at_fitted_samples(fit.layout, data)
+        refuse_taken(["mode"], data.dims)
+        field = load_field(data, fit.layout.samples.dims, None, *_options_of_namesakes(fit, data))
+        removals = dict(zip(fit.layout.names, fit.removed.removals, strict=True))
+        own = [removals.get(name, fit.removed.removals[0]) for name in field.layout.names]
+        layout = field.layout.with_coords(numbering("mode", fit.modes.n))
+        baseline = design_of(layout, [replace(r, center=True) for r in own]).fit(field.values)
+        anomalies = baseline.anomalies(field.values, np.ones(len(field.area)))
+    values = correlations(anomalies, fit.pcs)
+    maps = layout.maps(values, ["mode"], "correlation of the PC with {}", "1")
+    return layout.wrap(maps, "correlation", fresh=True)
 
 
-def _gives_fitted_pcs(result: Result, anomalies: Blocks) -> bool:
-    size = np.sqrt(result.variance.values / result.variance.values.max())
-    error = (pcs_of(result, anomalies) - result.layout.samples.sort(result.pcs)) * size
+def _options_of_namesakes(fit: ModesFit, data: Any) -> tuple[dict[Any, Any], dict[Any, Any]]:
+    """The moving masks and the logs of the fit's variables, for their namesakes in `data`."""
+    arrays = {data.name: data} if isinstance(data, xr.DataArray) else data.data_vars
+    masks, logs = {}, {}
+    for part, mask in zip(fit.layout.parts, fit.analysis_mask, strict=True):
+        if part.name in arrays:
+            logs[part.name] = "log" if part.log else None
+            if mask is not None and set(mask.dims) & set(fit.layout.samples.dims):
+                # A namesake on another grid is another field, to which the mask does not apply.
+                with suppress(ValueError):
+                    masks[part.name] = align(
+                        fit.layout.array(mask, None), arrays[part.name], "mask"
+                    )
+    return masks, logs
+
+
+def _gives_fitted_pcs(fit: ModesFit, anomalies: Blocks) -> bool:
+    variance = fit.modes.variance.values
+    error = (fit.project(anomalies) - fit.pcs) * np.sqrt(variance / variance.max())
     return bool(np.abs(np.nan_to_num(error)).max() <= SAME_PCS)

@@ -5,27 +5,27 @@ from dataclasses import replace
 import numpy as np
 
 from xeof.engine import Array, single_threaded_blas
-from xeof.fields.anomalies import Removal, check_request, label_modes, most_modes, remove_baseline
-from xeof.fields.loading import Dims, Field, load_field
-from xeof.linalg import svd as core
-from xeof.modes.result import Data, Result
-from xeof.parameters import Mask, Period, Transform, Weights, shared_parameters
+from xeof.fields.anomalies import Anomalies, Removals, removals_of
+from xeof.fields.loading import Field, load_field
+from xeof.linalg.svd import leading_modes
+from xeof.messages import Advice, InputError
+from xeof.modes.fit import DEFAULT_MODES, Method, count_modes, fit_of
+from xeof.modes.result import Result
+from xeof.parameters import Anomaly, Data, Dims, Each, Mask, Period, Transform, Weights, checked
 
-DEFAULT_MODES = 10
 
-
-@shared_parameters
+@checked()
 def pca(
     data: Data,
     n: int | None = None,
     *,
     dim: Dims = None,
     weights: Weights = "auto",
-    center: bool = True,
-    standardize: bool = False,
-    anomaly: str | None = None,
+    center: Each[bool] = True,
+    standardize: Each[bool] = False,
+    anomaly: Anomaly = None,
     base_period: Period = None,
-    detrend: bool = False,
+    detrend: Each[bool] = False,
     mask: Mask = None,
     transform: Transform = None,
 ) -> Result[Data]:
@@ -45,27 +45,32 @@ def pca(
     (('mode', 'x'), ('time', 'mode'))
     """
     field = load_field(data, dim, weights, mask, transform)
-    return pca_of(field, n, Removal(center, standardize, anomaly, base_period, detrend))
+    return pca_of(
+        field, removals_of(field.layout, center, standardize, anomaly, base_period, detrend), n
+    )
 
 
 @single_threaded_blas()
-def pca_of(field: Field, n: int | None, removal: Removal) -> Result:
+def pca_of(field: Field, removals: Removals, n: int | None) -> Result:
     """`pca` of a field that is already loaded."""
     present = field.per_sample > 0
-    most = most_modes(field, removal)
     if not field.is_complete:
         gaps = int(present.sum()) * len(field.count) - int(field.count.sum())
-        raise ValueError(
+        raise InputError(
             f"The field has {gaps:,} gaps that move over time, and pca needs complete data. Fill "
-            "them and get EOFs with dineof, as in da.eof.dineof(n=3)."
+            "them and get EOFs with dineof, as in ",
+            Advice("method", "dineof", "da.eof.dineof(n=3)"),
+            ".",
         )
-    n = check_request(field, min(DEFAULT_MODES, most) if n is None else n, most, "pca")
-    anomalies = remove_baseline(field, removal)
-    blocks = anomalies.blocks if present.all() else anomalies.blocks.then(_zero_rows, ~present)
-    modes = core.pca(blocks, field.area, n, int(present.sum()) - 1)
+    n = count_modes(field, removals, n, DEFAULT_MODES, "pca")
+    anomalies = Anomalies.of(field, removals)
+    blocks = (
+        anomalies.blocks if present.all() else anomalies.blocks.then(_zero_rows, empty=~present)
+    )
+    modes = leading_modes(blocks, field.area, n, int(present.sum()) - 1)
     modes = replace(modes, pcs=np.where(present[:, None], modes.pcs, np.nan))
-    return Result(*label_modes(anomalies, modes, "pca"), field.layout)
+    return Result(fit_of(anomalies, modes, Method()))
 
 
-def _zero_rows(tile: Array, empty: Array) -> Array:
-    return np.where(empty[:, None], 0, tile)
+def _zero_rows(block: Array, empty: Array) -> Array:
+    return np.where(empty[:, None], 0, block)

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from xeof.engine import Array, Blocks, Partial, PerCell
-from xeof.linalg.masked import pair_products, split_gaps, triangle
+from xeof.engine import Array, Blocks, Partial
+from xeof.linalg.masked import split_gaps
 
 FEWEST_PAIRS = 3
 
@@ -15,24 +15,11 @@ def correlations(anomalies: Blocks, pcs: Array) -> Array:
     """
     known = np.isfinite(pcs).all(axis=1)
     rows = slice(None) if known.all() else known
-    return anomalies.map(_correlate, rows, pcs[rows].astype(np.float64)).cells[0]
+    return anomalies.map(_correlate, rows=rows, pcs=pcs[rows].astype(np.float64)).cells[0]
 
 
-def explained_at_observed(anomalies: Blocks, area: Array, patterns: Array, pcs: Array) -> Array:
-    """The share of the weighted sum of squares of the observed anomalies that each mode removes.
-
-    Modes are subtracted in turn, so the shares add up to that of the whole reconstruction.
-    """
-    pcs = np.nan_to_num(pcs.astype(np.float64))
-    total, products, packed = anomalies.map(
-        _squares, pcs, pair_products(pcs.T), PerCell(patterns), PerCell(area)
-    ).sums
-    first, second = triangle(pcs.shape[1])
-    return (2 * products - np.bincount(second, packed * (2 - (first == second)))) / total
-
-
-def _correlate(tile: Array, rows: Array | slice, pcs: Array) -> Partial:
-    values, seen = split_gaps(tile[rows])
+def _correlate(block: Array, rows: Array | slice, pcs: Array) -> Partial:
+    values, seen = split_gaps(block[rows])
     count = seen.sum(axis=0)[:, None]
     share = 1 / np.maximum(count, 1)
     sums, pc_sums = values.sum(axis=0)[:, None], seen.T @ pcs
@@ -41,14 +28,3 @@ def _correlate(tile: Array, rows: Array | slice, pcs: Array) -> Partial:
     defined = (count >= FEWEST_PAIRS) & (squares > 1e-12 * raw) & (pc_squares > 1e-12 * pc_raw)
     spread = np.sqrt(np.where(defined, squares * pc_squares, np.nan))
     return Partial(cells=(((values.T @ pcs - sums * pc_sums * share) / spread).clip(-1, 1),))
-
-
-def _squares(tile: Array, pcs: Array, pairs: Array, patterns: Array, area: Array) -> Partial:
-    values, seen = split_gaps(tile)
-    return Partial(
-        (
-            np.einsum("ts,ts->s", values, values) @ area,
-            (pcs.T @ values * patterns.T) @ area,
-            (pairs @ seen * pair_products(patterns.T)) @ area,
-        )
-    )

@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import xarray as xr
 
-from xeof.fields import cf, grid
+from xeof.fields import grid
 from xeof.plots.axes import one_axes, panels
 from xeof.plots.geometry import Geometry
 from xeof.plots.maps import draw_map
-from xeof.plots.text import label_at, plain_text, units_of, with_units
-from xeof.plots.timeline import date_text
+from xeof.plots.selection import place_text, positions
+from xeof.plots.text import plain_text, units_of, with_units
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -149,30 +149,13 @@ def _view(
 ) -> tuple[dict[Hashable, int], str]:
     """The positions along the dimensions that are not drawn, and words that say which."""
     whole, space = _labels(scores, shapes), shapes.isel(algorithm=0, n=0, drop=True).compute()
-    at: dict[Hashable, int] = {}
-    for dim, label in sel.items():
-        try:
-            positions = xr.DataArray(np.arange(whole.sizes[dim]), {dim: whole[dim]}, [dim])
-            at[dim] = int(np.ravel(positions.sel({dim: label}))[0])
-        except (KeyError, ValueError, TypeError, IndexError) as error:
-            example = {whole.dims[0]: str(whole[whole.dims[0]].values[0])}
-            raise ValueError(
-                f"The comparison has no {dim} of {label!r}. Give one of its labels, as in "
-                f"sel={example}."
-            ) from error
+    at = positions(whole, sel)
     space = space.isel(at, missing_dims="ignore")
     geometry = Geometry.of(space)
     samples = [dim for dim in whole.dims if dim not in shapes.dims]
     whole_record = len(geometry.dims) < 2 and geometry.lon is None
     at = dict.fromkeys(samples[:-1] if whole_record else samples, 0) | geometry.layer(space) | at
-    words = [
-        date_text(whole[dim].values[position], whole[dim].values)
-        if cf.holds_dates(whole[dim])
-        else label_at(whole, dim, position)
-        for dim, position in at.items()
-        if whole.sizes[dim] > 1
-    ]
-    return at, ", ".join(words)
+    return at, place_text(whole, at)
 
 
 def _mode_counts(errors: xr.DataArray, n: int | str | None) -> dict[str, int]:

@@ -8,21 +8,20 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import xarray as xr
 
-from xeof.fields.layout import Part
-from xeof.filling.result import FilledResult
-from xeof.modes.result import Result
+from xeof.fields.cf import sample_candidates
+from xeof.fields.labels import applied_members
 from xeof.plots.axes import one_axes, panels
 from xeof.plots.geometry import Geometry
 from xeof.plots.maps import colour_range, draw_map
-from xeof.plots.modes import map_shape, parts_of
 from xeof.plots.selection import place_text, positions
+from xeof.plots.subjects import Filled, is_filled, parts_of
 from xeof.plots.text import plain_text, units_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
-def validation(result: FilledResult, *, var: Hashable = None, ax: Axes | None = None) -> Axes:
+def validation(result: Filled, *, var: Hashable = None, ax: Axes | None = None) -> Axes:
     """Draw the error at the held-out values of each trial, and mark the one chosen.
 
     The line joins the best trial at each shrinkage, or at each number of modes for `classic=True`.
@@ -36,8 +35,9 @@ def validation(result: FilledResult, *, var: Hashable = None, ax: Axes | None = 
     from matplotlib.ticker import MaxNLocator
 
     _need_fill(result, "validation")
-    part, report = parts_of(result, var)[0], result.validation
-    errors = report["rmse" + part.suffix]
+    layout, report = result.fit.layout, result.validation
+    part = parts_of(layout, var)[0]
+    errors = report[layout.joined("rmse", part.number)]
     ax = one_axes(ax, size=(4.5, 3.2))
     shrunk = bool((report["shrinkage"] > 0).all())
     x = report["shrinkage" if shrunk else "n"].values
@@ -50,8 +50,8 @@ def validation(result: FilledResult, *, var: Hashable = None, ax: Axes | None = 
     chosen = report.attrs["trial"]
     name = f"chosen: rank {report.attrs['n']}"
     ax.plot(x[chosen], errors[chosen], "ko", markersize=9, markerfacecolor="none", label=name)
-    if result.settings["method"] == "fill":
-        whole = report.attrs["rmse" + part.suffix]
+    if layout.joined("eof_rmse", part.number) in report.attrs:
+        whole = report.attrs[layout.joined("rmse", part.number)]
         ax.axhline(whole, color="C1", linestyle="--", linewidth=1, label="with local analysis")
     if shrunk:
         ax.set_xscale("log", base=2)
@@ -59,8 +59,8 @@ def validation(result: FilledResult, *, var: Hashable = None, ax: Axes | None = 
         ax.xaxis.set_inverted(True)
     else:
         ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-    units = _error_units(part, errors)
-    name = f" of {plain_text(part.name)}" if part.suffix else ""
+    units = "natural log" if part.log else units_of(errors)
+    name = f" of {plain_text(part.name)}" if layout.is_dataset else ""
     ax.set_xlabel("shrinkage" if shrunk else "modes")
     ax.set_ylabel(f"holdout RMSE{name}" + (f"\n({units})" if units else ""))
     ax.legend(frameon=False, fontsize="small")
@@ -68,7 +68,7 @@ def validation(result: FilledResult, *, var: Hashable = None, ax: Axes | None = 
 
 
 def snapshot(
-    result: FilledResult,
+    result: Filled | xr.Dataset,
     time: Any = None,
     *,
     var: Hashable = None,
@@ -79,7 +79,7 @@ def snapshot(
 ) -> list[Axes]:
     """Map one image as it was observed, as it was filled, and the error of the fill.
 
-    Gaps are white and land is grey.
+    Gaps are white and land is grey. `result` may also be what `apply` returned.
 
     Parameters
     ----------
@@ -101,39 +101,45 @@ def snapshot(
     >>> [ax.get_title().split(",")[0] for ax in snapshot(result)]
     ['observed', 'filled sst', 'standard error']
     """
+    from dask import compute
     from matplotlib.colors import LogNorm, Normalize
 
-    _need_fill(result, "snapshot")
-    part, dims = parts_of(result, var)[0], result.layout.samples.dims
-    members = {"filled": result.filled, "was_filled": result.was_filled, "error": result.error}
-    record = xr.Dataset({k: v[part.name] if part.suffix else v for k, v in members.items()})
-    flags = record["was_filled"]
+    if isinstance(result, xr.Dataset):
+        name, members = applied_members(result, var)
+        dims, log = tuple(sample_candidates(result)), False
+    else:
+        _need_fill(result, "snapshot")
+        part, dims = parts_of(result.fit.layout, var)[0], result.fit.layout.samples.dims
+        name, log = part.name, part.log
+        members = {"filled": result.filled, "was_filled": result.was_filled, "error": result.error}
+        members = {k: v[name] if isinstance(v, xr.Dataset) else v for k, v in members.items()}
+    flags = members["was_filled"]
     at = positions(flags, dict(sel or {}) | ({} if time is None else {dims[-1]: time}))
     free = [dim for dim in dims if dim not in at]
     at = dict.fromkeys(dims, 0) | (_typical(flags.isel(at), free) if free else {}) | at
-    image = record.isel(at).compute()
-    layer = Geometry.of(image["filled"]).layer(image["filled"])
-    image, place = image.isel(layer), place_text(flags, at | layer)
-    filled = image["filled"]
+    computed = compute(*(member.isel(at) for member in members.values()))
+    geometry = Geometry.of(computed[0])
+    layer = geometry.layer(computed[0])
+    filled, was_filled, *errors = (member.isel(layer) for member in computed)
+    place = place_text(flags, at | layer, always=dims[-1:])
 
-    axes = panels(ax, 3, map_shape(result, part), projection=projection)
+    axes = panels(ax, 2 + len(errors), geometry.shape, projection=projection)
     low, high = colour_range(filled.values)
     if "norm" not in style:
-        norm = LogNorm if part.log else Normalize
+        norm = LogNorm if log else Normalize
         style["norm"] = norm(style.pop("vmin", low), style.pop("vmax", high))
-    observed = filled.where(~image["was_filled"]).assign_attrs(filled.attrs)
+    observed = filled.where(was_filled == 0).assign_attrs(filled.attrs)
     draw_map(
         observed, axes[0], title=f"observed, {place}".rstrip(", "), land=filled.isnull(), **style
     )
-    draw_map(filled, axes[1], title=f"filled {plain_text(part.name or '')}".strip(), **style)
-    error = image["error"]
-    largest = colour_range(error.values)[1] or 1
-    scale: dict[str, Any] = {
-        "cmap": "YlOrRd",
-        "norm": Normalize(0, largest),
-        "label": _error_units(part, error),
-    }
-    draw_map(error, axes[2], title="standard error", **scale)
+    draw_map(filled, axes[1], title=f"filled {plain_text(name or '')}".strip(), **style)
+    for error in errors:
+        scale: dict[str, Any] = {
+            "cmap": "YlOrRd",
+            "norm": Normalize(0, colour_range(error.values)[1] or 1),
+        }
+        label = "natural log" if log else units_of(error)
+        draw_map(error, axes[2], title="standard error", label=label, **scale)
     return axes
 
 
@@ -145,12 +151,8 @@ def _typical(flags: xr.DataArray, dims: list[Hashable]) -> dict[Hashable, int]:
     return dict(zip(dims, map(int, np.unravel_index(middle, gaps.shape)), strict=True))
 
 
-def _error_units(part: Part, errors: xr.DataArray) -> str:
-    return "natural log" if part.log else units_of(errors)
-
-
-def _need_fill(result: Result, plot: str) -> None:
-    if not isinstance(result, FilledResult):
+def _need_fill(result: Any, plot: str) -> None:
+    if not is_filled(result):
         raise TypeError(
             f"{plot} draws the result of a gap filler, as in xeof.plots.{plot}(da.eof.dineof())."
         )

@@ -2,32 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import xarray as xr
 
-from xeof.fields.layout import Part
-from xeof.modes.result import Result
+from xeof.fields.samples import Samples
 from xeof.plots.axes import one_axes, panels
 from xeof.plots.geometry import Geometry
 from xeof.plots.maps import draw_map
 from xeof.plots.selection import place_text, positions
+from xeof.plots.subjects import Modal, Modes, mode_numbers, parts_of
 from xeof.plots.text import plain_text, units_of
 from xeof.plots.timeline import time_axis
-from xeof.significance.north import north_errors
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-Modes = int | Sequence[int] | None
-LEADING = 3
 MOST_IN_SCREE = 20
 
 
 def patterns(
-    result: Result,
+    result: Modal,
     modes: Modes = None,
     *,
     var: Hashable = None,
@@ -58,20 +55,22 @@ def patterns(
     >>> [ax.get_title()[:5] for ax in patterns(result, [1, 3])]
     ['EOF 1', 'EOF 3']
     """
-    numbers, parts = mode_numbers(result, modes), parts_of(result, var)
-    fields = {part.name: result.state["patterns" + part.suffix] for part in parts}
+    layout, eofs = result.fit.layout, result.fit.modes
+    numbers, parts = mode_numbers(range(1, eofs.n + 1), modes), parts_of(layout, var)
+    fields = {p.name: layout.array(eofs.patterns[p.number], "patterns", fresh=True) for p in parts}
     # A variable that lacks a dimension is drawn whole, as long as another has it.
     deepest = max(fields.values(), key=lambda field: len(set(field.dims) & set(sel or {})))
-    at, rotation = positions(deepest, sel or {}), _rotation(result)
+    at, rotation = positions(deepest, sel or {}), eofs.rotation
     maps = [(mode, part) for mode in numbers for part in parts]
     columns = len(parts) if len(parts) > 1 else None
-    axes = panels(ax, len(maps), map_shape(result, parts[0]), columns, projection)
+    shape = Geometry.of(layout.grids[parts[0].number]).shape
+    axes = panels(ax, len(maps), shape, columns, projection)
     for panel, (mode, part) in zip(axes, maps, strict=True):
         own = {dim: position for dim, position in at.items() if dim in part.space}
         pattern = fields[part.name].sel(mode=mode).isel(own)
-        kind = f"{rotation['method']} EOF" if mode <= rotation["n"] else "EOF"
-        name = f" of {plain_text(part.name)}" if part.suffix else ""
-        share = float(result.variance_fraction.sel(mode=mode))
+        kind = f"{rotation.method} EOF" if rotation and mode <= rotation.n else "EOF"
+        name = f" of {plain_text(part.name)}" if layout.is_dataset else ""
+        share = float(eofs.variance_fraction[mode - 1])
         title = f"{kind} {mode}{name} ({share:.1%})\n{place_text(deepest, own)}".strip()
         label = "natural log" if part.log else units_of(pattern)
         look: dict[str, Any] = {"title": title, "label": label, "symmetric": True}
@@ -79,21 +78,28 @@ def patterns(
     return axes
 
 
-def pcs(result: Result, modes: Modes = None, *, ax: Axes | None = None, **style: Any) -> Axes:
+def pcs(
+    result: Modal | xr.DataArray, modes: Modes = None, *, ax: Axes | None = None, **style: Any
+) -> Axes:
     """Draw the PCs of `modes`, by default the first three, against time.
 
+    `result` may also be what `project` returned.
     Pooled samples, such as the members of an ensemble, get a line each. `style` is for the lines.
 
     >>> import xeof
     >>> pcs(xeof.datasets.beckers_rixen()["truth"].eof.pca(3), 2).get_ylabel()
     'PC 2'
     """
-    numbers, samples = mode_numbers(result, modes), result.layout.samples
+    own = result
+    if not isinstance(own, xr.DataArray):
+        own = own.fit.layout.array(own.fit.modes.pcs, None)
+    numbers = mode_numbers(own["mode"].values.tolist(), modes)
+    samples = Samples.of(own, [dim for dim in own.dims if dim != "mode"])
     ax = one_axes(ax, size=(7.5, 2.8))
-    places = time_axis(ax, samples, result.pcs[samples.dims[-1]])
+    places = time_axis(ax, samples, own[samples.dims[-1]])
     ax.axhline(0, color="0.6", linewidth=0.6)
     for mode in numbers:
-        runs = samples.sort(result.pcs.sel(mode=mode)).reshape(-1, len(places)).T
+        runs = samples.sort(own.sel(mode=mode)).reshape(-1, len(places)).T
         look: dict[str, Any] = {"color": f"C{mode - 1}", "linewidth": 1.2}
         if runs.size > 1000 or runs.shape[1] > 1:
             look |= {"linewidth": 0.6, "alpha": 0.8}
@@ -109,7 +115,7 @@ def pcs(result: Result, modes: Modes = None, *, ax: Axes | None = None, **style:
     return ax
 
 
-def scree(result: Result, n: int = MOST_IN_SCREE, *, ax: Axes | None = None) -> Axes:
+def scree(result: Modal, n: int = MOST_IN_SCREE, *, ax: Axes | None = None) -> Axes:
     """Draw the share of the variance of the first `n` modes, with North's error bars.
 
     The bars are one standard error. They hold for eigenvalues, so rotated modes have none.
@@ -121,47 +127,14 @@ def scree(result: Result, n: int = MOST_IN_SCREE, *, ax: Axes | None = None) -> 
     from matplotlib.ticker import MaxNLocator
 
     ax = one_axes(ax, size=(4.5, 3.2))
-    share = 100 * result.variance_fraction[:n]
-    errors = 100 * north_errors(result)[:n] / result.settings["total_variance"]
-    bars = errors.where(errors["mode"] > _rotation(result)["n"]).values
-    ax.errorbar(share["mode"], share, bars, fmt="o-", markersize=4, linewidth=1, capsize=2.5)
+    eofs, errors = result.fit.modes, result.north_error[:n]
+    share, turned = 100 * eofs.variance_fraction.values[:n], eofs.rotation.n if eofs.rotation else 0
+    bars = 100 * errors.where(errors["mode"] > turned).values / eofs.total_variance
+    ax.errorbar(errors["mode"], share, bars, fmt="o-", markersize=4, linewidth=1, capsize=2.5)
     ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     ax.set(xlabel="mode", ylabel="variance (%)", xlim=(0.5, len(share) + 0.5))
     ax.set_ylim(bottom=min(0, 1.1 * float(share.min())))
     return ax
-
-
-def mode_numbers(result: Result, modes: Modes) -> list[int]:
-    """`modes` as a list of numbers that the result has."""
-    known = result.state["mode"].values.tolist()
-    if modes is None:
-        return known[:LEADING]
-    numbers = np.ravel(modes).tolist()
-    if not numbers or not all(number in known for number in numbers):
-        raise ValueError(
-            f"modes={modes!r} must be mode numbers from 1 to {result.n}, as in modes={known[:2]}."
-        )
-    return [known[known.index(number)] for number in numbers]
-
-
-def parts_of(result: Result, var: Hashable) -> list[Part]:
-    """The variable named `var`, or all of them."""
-    parts = [part for part in result.layout.parts if var is None or part.name == var]
-    if not parts:
-        names = [part.name for part in result.layout.parts]
-        raise ValueError(f"var={var!r} must be one of {names}, as in var={names[0]!r}.")
-    return parts
-
-
-def map_shape(result: Result, part: Part) -> float:
-    """The height over the width of a variable's maps."""
-    weights: xr.DataArray = result.state["cell_weight" + part.suffix]
-    return Geometry.of(weights).shape
-
-
-def _rotation(result: Result) -> dict[str, Any]:
-    """How the modes were rotated, and how many of them."""
-    return result.settings.get("rotation", {"n": 0})
 
 
 def _merged(look: dict[str, Any], style: dict[str, Any]) -> dict[str, Any]:

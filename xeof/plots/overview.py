@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from xeof.filling.result import FilledResult
-from xeof.modes.result import Result
 from xeof.plots.filling import validation
-from xeof.plots.modes import Modes, map_shape, mode_numbers, patterns, pcs, scree
-from xeof.plots.text import plain_text
+from xeof.plots.geometry import Geometry
+from xeof.plots.modes import patterns, pcs, scree
+from xeof.plots.subjects import Modal, Modes, is_filled, mode_numbers, page_title
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -19,7 +18,7 @@ SERIES_WIDTH = 4.6
 FOOT_HEIGHT = 2.5
 
 
-def summary(result: Result, modes: Modes = None, *, projection: Any = None) -> Figure:
+def summary(result: Modal, modes: Modes = None, *, projection: Any = None) -> Figure:
     """One page: each leading pattern beside its PC, the scree plot and any validation curve.
 
     This is what `result.plot()` draws. Of a Dataset it maps the first three variables.
@@ -30,8 +29,8 @@ def summary(result: Result, modes: Modes = None, *, projection: Any = None) -> F
     """
     from xeof.plots.page import new_page
 
-    numbers, parts = mode_numbers(result, modes), result.layout.parts[:MOST_VARIABLES]
-    shape = map_shape(result, parts[0])
+    layout, numbers = result.fit.layout, mode_numbers(range(1, result.fit.modes.n + 1), modes)
+    parts, shape = layout.parts[:MOST_VARIABLES], Geometry.of(layout.grids[0]).shape
     width = min(MAP_WIDTH if shape > 0.35 else 6.2, 2.3 / shape + 1.5)
     height = len(numbers) * (max(1, (width - 1.5) * shape) + 0.75)
     widths = [width] * len(parts) + [SERIES_WIDTH]
@@ -44,13 +43,11 @@ def summary(result: Result, modes: Modes = None, *, projection: Any = None) -> F
             panel = top.add_subplot(cells[row, column], projection=projection)
             patterns(result, mode, var=part.name, ax=panel)
         pcs(result, mode, ax=top.add_subplot(cells[row, -1]))
-    if isinstance(result, FilledResult):
+    if is_filled(result):
         left, right = foot.subplots(1, 2)
         scree(result, ax=left)
         validation(result, ax=right)
     else:
         scree(result, ax=foot.subplots())
-    names = [part.name if part.suffix else part.attrs.get("long_name", part.name) for part in parts]
-    subject = ", ".join(str(name) for name in names if name is not None)
-    figure.suptitle(plain_text(": ".join(filter(None, [subject, result.settings["method"]]))))
+    figure.suptitle(page_title(layout, parts, result.method))
     return figure

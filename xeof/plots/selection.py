@@ -1,6 +1,6 @@
 """The labels that a user picks for a plot, as positions and as words."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -28,12 +28,14 @@ def positions(data: xr.DataArray, labels: Mapping[Hashable, Any]) -> dict[Hashab
     return found
 
 
-def place_text(data: xr.DataArray, at: Mapping[Hashable, int]) -> str:
-    """Words for positions, such as "2010-01-16, depth = 10 m"."""
+def place_text(
+    data: xr.DataArray, at: Mapping[Hashable, int], always: Sequence[Hashable] = ()
+) -> str:
+    """Words for positions, such as "2010-01-16, depth = 10 m". A lone label needs none."""
     return ", ".join(
         date_text(data[dim].values[position], data[dim].values)
         if cf.holds_dates(data[dim])
         else label_at(data, dim, position)
         for dim, position in at.items()
-        if data.sizes[dim] > 1
+        if data.sizes[dim] > 1 or dim in always
     )

@@ -7,7 +7,7 @@ import numpy as np
 
 from xeof.engine import Array, Blocks, Partial, PerCell, thread_map
 from xeof.linalg.masked import split_gaps
-from xeof.significance.refit import Refit
+from xeof.significance.spectrum import Refit
 
 SPARE_MODES = 2
 """A mode may change places with one just past the last."""
@@ -109,14 +109,20 @@ def pattern_intervals(
     mixing = pcs.T @ resampled.sums / np.maximum(resampled.squares.sum(axis=1, keepdims=True), 1)
     places = np.array([0.5, *quantiles]) * (len(resampled.total) - 1)
     (products, squares), (limits,) = anomalies.map(
-        _pattern_tile, PerCell(patterns), PerCell(area), pcs, mixing, resampled, places
+        _pattern_block,
+        patterns=PerCell(patterns),
+        area=PerCell(area),
+        pcs=pcs,
+        mixing=mixing,
+        resampled=resampled,
+        places=places,
     )
     lengths = np.sqrt(squares * (area @ patterns**2)[:, None])
     return limits, (products / np.maximum(lengths, 1e-300)).T
 
 
-def _pattern_tile(
-    tile: Array,
+def _pattern_block(
+    block: Array,
     patterns: Array,
     area: Array,
     pcs: Array,
@@ -127,7 +133,7 @@ def _pattern_tile(
     # Single precision is ample for limits, once the values are of order 1.
     size = max(np.abs(patterns).max(), 1e-300)
     own, area = (patterns / size).astype(np.float32), area.astype(np.float32)
-    residuals, seen = split_gaps((tile / size).astype(np.float32) - pcs @ own.T)
+    residuals, seen = split_gaps((block / size).astype(np.float32) - pcs @ own.T)
     complete, below = seen.all(), np.floor(places).astype(np.intp)
     products, squares, limits = [], [], []
     for mode, (sums, weights) in enumerate(zip(resampled.sums, resampled.squares, strict=True)):

@@ -1,45 +1,34 @@
 """North's rule of thumb, from a result's PCs alone."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 import numpy as np
 import xarray as xr
 
 from xeof.engine import Array
-
-if TYPE_CHECKING:
-    from xeof.modes.result import Result
+from xeof.records import ModalFit
 
 LONGEST_NEIGHBOUR_STEP = 1.5
 LAGS_PER_DOUBLING = 8
 
 
-def north_errors(result: Result) -> xr.DataArray:
-    """The standard error of each eigenvalue: `variance * sqrt(2 / N*)` (North et al. 1982).
-
-    N* is `effective_samples`. Multiply by `variance_fraction / variance` for that of the share.
-
-    >>> import xeof
-    >>> north_errors(xeof.datasets.beckers_rixen()["truth"].eof.pca(3)).dims
-    ('mode',)
-    """
-    errors = abs(result.variance) * np.sqrt(2 / effective_samples(result))
-    errors.attrs = result.variance.attrs | {"long_name": "standard error of the variance of mode"}
-    return errors.astype(result.variance.dtype).rename("north_error")
+def north_errors(fit: ModalFit) -> tuple[xr.Variable, xr.Variable]:
+    """Each eigenvalue's standard error `variance * sqrt(2 / N*)` (North et al. 1982), and N*."""
+    samples, variance = fit.layout.samples, fit.modes.variance
+    count = effective_samples(samples.sort(fit.modes.pcs), samples.steps)
+    errors = (np.abs(variance.values) * np.sqrt(2 / count)).astype(variance.dtype)
+    name = {"long_name": "standard error of the variance of mode"}
+    attrs = {"long_name": "effective number of independent samples", "units": "1"}
+    return xr.Variable("mode", errors, variance.attrs | name), xr.Variable("mode", count, attrs)
 
 
-def effective_samples(result: Result) -> xr.DataArray:
+def effective_samples(pcs: Array, steps: Array) -> Array:
     """N* = N / (1 + 2 sum (1 - k / N) r_k^2), for a PC with autocorrelation r_k at lag k.
 
     That many independent samples would fix its variance as well (Bretherton et al. 1999). The sum
     stops where r_k first reaches 0, and for red noise gives N (1 - r^2) / (1 + r^2). Samples on
     either side of a break in the record, or in different members, count as independent.
     """
-    pcs, steps = result.layout.samples.sort(result.pcs), result.layout.samples.steps
     count = np.isfinite(pcs).sum(axis=0)
-    linked, positive, lag = count.astype(np.float64), np.ones(result.n, dtype=bool), 1
+    linked, positive, lag = count.astype(np.float64), np.ones(len(count), dtype=bool), 1
     while positive.any() and lag < len(pcs):
         # Long lags are sampled, so that a slow PC of a long record costs little.
         stride = max(1, lag // LAGS_PER_DOUBLING)
@@ -47,9 +36,7 @@ def effective_samples(result: Result) -> xr.DataArray:
         positive &= memory > 0
         linked += 2 * stride * pairs * memory**2 * positive
         lag += stride
-    attrs = {"long_name": "effective number of independent samples", "units": "1"}
-    values = np.maximum(count**2.0 / linked, 2)
-    return xr.DataArray(values, result.variance.coords, "mode", "effective_samples", attrs)
+    return np.maximum(count**2.0 / linked, 2)
 
 
 def persistence(pcs: Array, steps: Array, lag: int = 1) -> tuple[Array, Array]:

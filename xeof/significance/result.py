@@ -4,55 +4,60 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import xarray as xr
 
-from xeof.files.saved import Stored
+from xeof.plots.significance import significance
+from xeof.results import BaseResult, Facts
+from xeof.significance.fit import Bootstrap, Permutation, SignificanceFit
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-class Significance(Stored, kind="significance"):
+class Significance(BaseResult, of=SignificanceFit):
     """Three tests of each mode: is it more than noise, is it distinct, and how well is it known?
 
     The members of a test that was left out raise an AttributeError.
     """
 
+    fit: SignificanceFit
+
     @property
     def variance_fraction(self) -> xr.DataArray:
         """Each mode's share of the variance, as in the result."""
-        return self.state["variance_fraction"]
+        return self.fit.layout.array(self.fit.variance_fraction, "variance_fraction")
 
     @property
     def observed_variance_fraction(self) -> xr.DataArray:
         """The share of the variance of the observed values that each mode explains."""
-        return self.state["observed_variance_fraction"]
+        return self.fit.layout.array(
+            self.fit.observed_variance_fraction, "observed_variance_fraction"
+        )
 
     @property
     def effective_samples(self) -> xr.DataArray:
         """The number of independent samples that each PC is worth."""
-        return self.state["effective_samples"]
+        return self.fit.layout.array(self.fit.effective_samples, "effective_samples")
 
     @property
     def north_error(self) -> xr.DataArray:
         """The standard error of each eigenvalue, by North's rule."""
-        return self.state["north_error"]
+        return self.fit.layout.array(self.fit.north_error, "north_error")
 
     @property
     def separated(self) -> xr.DataArray:
         """Whether a mode's eigenvalue, give or take `north_error`, is clear of its neighbours'."""
-        return self.state["separated"]
+        return self.fit.layout.array(self.fit.separated, "separated")
 
     @property
     def p_value(self) -> xr.DataArray:
         """The chance that unrelated cells give the mode of this number as large a share."""
-        return self._of_test("p_value", "permutations")
+        return self.fit.layout.array(self._permutation().p_value, "p_value")
 
     @property
     def significant(self) -> xr.DataArray:
         """Whether `p_value` is at most `alpha` for this mode and for all before it."""
-        return self._of_test("significant", "permutations")
+        return self.fit.layout.array(self._permutation().significant, "significant")
 
     @property
     def n_significant(self) -> int:
@@ -62,12 +67,12 @@ class Significance(Stored, kind="significance"):
     @property
     def tested_fraction(self) -> xr.DataArray:
         """The test statistic: each mode's share when the data are refitted like a surrogate."""
-        return self._of_test("tested_fraction", "permutations")
+        return self.fit.layout.array(self._permutation().tested_fraction, "tested_fraction")
 
     @property
     def null_fraction(self) -> xr.DataArray:
         """The share that `tested_fraction` must exceed."""
-        return self._of_test("null_fraction", "permutations")
+        return self.fit.layout.array(self._permutation().null_fraction, "null_fraction")
 
     @property
     def variance_interval(self) -> xr.DataArray:
@@ -75,67 +80,69 @@ class Significance(Stored, kind="significance"):
 
         A gap filler's are those of the filled field, which varies less than the true one.
         """
-        return self._of_test("variance_interval", "resamples")
+        return self.fit.layout.array(self._bootstrap().variance_interval, "variance_interval")
 
     @property
     def fraction_interval(self) -> xr.DataArray:
         """(quantile, mode): bootstrap limits of the shares of variance."""
-        return self._of_test("fraction_interval", "resamples")
+        return self.fit.layout.array(self._bootstrap().fraction_interval, "fraction_interval")
 
     @property
     def pattern_interval(self) -> Any:
         """(quantile, mode, *space): bootstrap limits of the patterns, cell by cell."""
-        maps = {
-            name: self._of_test("pattern_interval" + suffix, "resamples")
-            for name, suffix in self.settings["variables"]
-        }
-        return xr.Dataset(maps) if self.settings["variables"][0][1] else maps.popitem()[1]
+        return self.fit.layout.wrap(self._bootstrap().pattern_interval, "pattern_interval")
 
     @property
     def congruence(self) -> xr.DataArray:
         """The median cosine between a pattern and its match in a resample: 1 if it is stable."""
-        return self._of_test("congruence", "resamples")
+        return self.fit.layout.array(self._bootstrap().congruence, "congruence")
 
     def plot(self) -> Figure:
         """The shares of variance with their errors, and beside those of the surrogates."""
-        from xeof.plots.significance import significance
-
-        return significance(self)
+        fit, members = self.fit, {"mode": self.fit.layout.coords.variables["mode"]}
+        for record in filter(None, (fit, fit.permutation, fit.bootstrap)):
+            members |= vars(record)
+        if not fit.gappy:
+            del members["observed_variance_fraction"]
+        return significance(members, self.heading.removeprefix("xeof "), fit.alpha)
 
     @property
     def heading(self) -> str:
-        n = self.state.sizes["mode"]
-        return f"xeof significance of {self.settings['method']}: {n} mode{'s' * (n > 1)}"
+        """What the result is, in a few words."""
+        n = self.fit.variance.size
+        return f"xeof significance of {self.fit.method}: {n} mode{'s' * (n > 1)}"
 
-    def facts(self) -> dict[str, str]:
-        settings, facts = self.settings, {}
-        if settings["permutations"]:
+    def _facts(self) -> Facts:
+        fit, facts = self.fit, Facts()
+        if fit.permutation:
             facts["permutation"] = (
-                f"{self.n_significant} significant at {100 * settings['alpha']:g}%, against "
-                f"{settings['permutations']} surrogates of {settings['cells']:,} cells"
+                f"{self.n_significant} significant at {100 * fit.alpha:g}%, against "
+                f"{fit.permutation.count} surrogates of {fit.cells:,} cells"
             )
-        if settings["resamples"]:
+        if fit.bootstrap:
             facts["bootstrap"] = (
-                f"{100 - 100 * settings['alpha']:g}% intervals from {settings['resamples']} "
-                f"resamples in blocks of {settings['block']}"
+                f"{100 - 100 * fit.alpha:g}% intervals from {fit.bootstrap.count} resamples in "
+                f"blocks of {fit.bootstrap.block}"
             )
-        for number in self.state["mode"].values:
-            facts[f"mode {number}"] = self._verdict(self.state.sel(mode=number))
-        return facts
+        return facts | {f"mode {at + 1}": self._verdict(at) for at in range(fit.variance.size)}
 
-    def _verdict(self, mode: xr.Dataset) -> str:
-        words = [f"{float(mode['variance_fraction']):.1%}"]
-        if self.settings["resamples"]:
-            words[0] += " ({:.1%} to {:.1%})".format(*np.asarray(mode["fraction_interval"]))
-        if self.settings["gappy"]:
-            words.append(f"{float(mode['observed_variance_fraction']):.1%} of observed")
-        if self.settings["permutations"]:
-            words.append(f"p = {float(mode['p_value']):.3g}")
-        return ", ".join([*words, "separated" if mode["separated"] else "not separated"])
+    def _verdict(self, at: int) -> str:
+        fit = self.fit
+        words = [f"{fit.variance_fraction.values[at]:.1%}"]
+        if fit.bootstrap:
+            words[0] += " ({:.1%} to {:.1%})".format(*fit.bootstrap.fraction_interval.values[:, at])
+        if fit.gappy:
+            words.append(f"{fit.observed_variance_fraction.values[at]:.1%} of observed")
+        if fit.permutation:
+            words.append(f"p = {fit.permutation.p_value.values[at]:.3g}")
+        return ", ".join([*words, "separated" if fit.separated[at] else "not separated"])
 
-    def _of_test(self, name: str, keyword: str) -> xr.DataArray:
-        if not self.settings[keyword]:
-            raise AttributeError(
-                f"There is no {name} without a test: use significance({keyword}=199)."
-            )
-        return self.state[name]
+    def _permutation(self) -> Permutation:
+        if self.fit.permutation is None:
+            raise AttributeError("That test was left out. Use significance(permutations=199).")
+        return self.fit.permutation
+
+    def _bootstrap(self) -> Bootstrap:
+        if self.fit.bootstrap is None:
+            raise AttributeError("That test was left out. Use significance(resamples=200).")
+        return self.fit.bootstrap

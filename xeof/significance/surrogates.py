@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from xeof.engine import Array
-from xeof.fields.baseline import Terms, fit_tile
+from xeof.fields.baseline import Design, Terms
 from xeof.linalg.masked import split_gaps
 from xeof.significance.rednoise import RedNoise
 
@@ -28,8 +28,7 @@ class Surrogates:
     amplitudes: Array
     waves: Array | None
     """(sample, wave), or None for the cosine transform."""
-    terms: Terms
-    design: Array
+    design: Design
     gaps: Array | None
     """NaN in the gaps and 0 elsewhere, or None if there are none."""
 
@@ -40,7 +39,7 @@ class Surrogates:
         """Prepare surrogates of (sample, cell) anomalies, from which `terms` have been removed."""
         from scipy.fft import dct
 
-        design = terms.design()
+        design = terms.matrix()
         gappy, short = np.isnan(observed).any(), len(observed) <= MOST_SAMPLES_FOR_OWN_WAVES
         whole, waves = observed, None
         if gappy or short:
@@ -50,7 +49,13 @@ class Surrogates:
             waves = _waves(noise.covariance(), design) if short else None
         amplitudes = dct(whole, axis=0, norm="ortho") if waves is None else waves.T @ whole
         gaps = observed * 0 if gappy else None
-        return cls(_squares(observed), amplitudes, waves, terms, design, gaps)
+        return cls(
+            _squares(observed),
+            amplitudes,
+            waves,
+            Design([terms], np.zeros(observed.shape[1], int)),
+            gaps,
+        )
 
     def draw(self, rng: np.random.Generator) -> Array:
         """(sample, cell) anomalies, with the same baseline removed and the same variances."""
@@ -62,7 +67,7 @@ class Surrogates:
         if self.gaps is None and self.waves is not None:
             return field
         field = field if self.gaps is None else field + self.gaps
-        field = less_baseline(field, self.terms, self.design)
+        field = less_baseline(field, self.design)
         return field * np.sqrt(self.squares / np.maximum(_squares(field), 1e-30))
 
 
@@ -94,9 +99,9 @@ def _waves(covariance: Array, design: Array) -> Array:
     return (free @ np.linalg.eigh(free.T @ covariance @ free)[1]).astype(np.float32)
 
 
-def less_baseline(values: Array, terms: Terms, design: Array) -> Array:
+def less_baseline(values: Array, design: Design) -> Array:
     """The values less the terms fitted to each cell, in float32."""
-    return (values - design @ fit_tile(values, terms, design).cells[0].T).astype(np.float32)
+    return (values - design.fitted(values)).astype(np.float32)
 
 
 def _squares(values: Array) -> Array:

@@ -30,6 +30,9 @@ class _State:
         none = np.zeros((anomalies.n_samples, 0), np.float32)
         return cls(none, np.zeros((anomalies.n_cells, 0), np.float32), none)
 
+    def operands(self, prefix: str = "") -> dict[str, Any]:
+        return {f"{prefix}basis": self.basis, f"{prefix}coefficients": PerCell(self.coefficients)}
+
 
 def classic_dineof(anomalies: Blocks, sample: Sample, max_rank: int, stopping: Stopping) -> GapFit:
     """Replace the gaps by the rank-k SVD until they settle, for k = 1, 2, ...
@@ -45,7 +48,7 @@ def classic_dineof(anomalies: Blocks, sample: Sample, max_rank: int, stopping: S
     cells, truth = sample.cells[columns], sample.anomalies[rows, columns]
     n_samples, n_cells = anomalies.n_samples, anomalies.n_cells
     held = csr_array((np.ones(len(rows), dtype=bool), (cells, rows)), shape=(n_cells, n_samples))
-    training = anomalies.then(_hide, PerCell(held))
+    training = anomalies.then(_hide, held=PerCell(held))
 
     rng = np.random.default_rng(0)
     state = best = _State.empty(anomalies)
@@ -81,7 +84,7 @@ def _widen(anomalies: Blocks, state: _State, rank: int, rng: np.random.Generator
     subspace = np.hstack([state.subspace, rng.standard_normal((n_samples, wanted - width))])
     for _ in range(3):
         subspace = _orthonormal(subspace)
-        subspace = anomalies.map(_pass, state.basis, PerCell(state.coefficients), subspace).sums[0]
+        subspace = anomalies.map(_pass, subspace=subspace, **state.operands()).sums[0]
     return _State(state.basis, state.coefficients, _orthonormal(subspace))
 
 
@@ -91,9 +94,9 @@ def _iterate(
     """Iterate until the RMS change in the gaps is under the tolerance."""
     earlier, change = None, np.inf
     for _ in range(stopping.max_iter):
-        before = () if earlier is None else (earlier.basis, PerCell(earlier.coefficients))
+        before: Any = {} if earlier is None else earlier.operands("earlier_")
         (image, gram, moved, gaps), (projections,) = anomalies.map(
-            _pass, state.basis, PerCell(state.coefficients), state.subspace, *before
+            _pass, subspace=state.subspace, **state.operands(), **before
         )
         stopping.tick()
         if earlier is not None:
@@ -110,22 +113,27 @@ def _orthonormal(vectors: Array) -> Array:
     return np.linalg.qr(vectors)[0].astype(np.float32)
 
 
-def _hide(tile: Array, held: Any) -> Array:
-    training = tile.copy()
+def _hide(block: Array, held: Any) -> Array:
+    training = block.copy()
     training[held.indices, np.repeat(np.arange(held.shape[0]), np.diff(held.indptr))] = np.nan
     return training
 
 
 def _pass(
-    tile: Array, basis: Array, coefficients: Array, subspace: Array, *before: Array
+    block: Array,
+    basis: Array,
+    coefficients: Array,
+    subspace: Array,
+    earlier_basis: Array | None = None,
+    earlier_coefficients: Array | None = None,
 ) -> Partial:
-    values, seen = split_gaps(tile)
+    values, seen = split_gaps(block)
     gaps = 1 - seen
     guess = basis @ coefficients.T
     guess *= gaps
     moved = 0.0
-    if before:
-        step = before[0] @ before[1].T
+    if earlier_basis is not None and earlier_coefficients is not None:
+        step = earlier_basis @ earlier_coefficients.T
         step *= gaps
         step -= guess
         moved = float(np.vdot(step, step))

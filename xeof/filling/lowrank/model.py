@@ -12,7 +12,7 @@ given V, then for V given them. No state outlives a sweep but V and a few k-vect
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -113,7 +113,7 @@ def add_modes(model: Model, residuals: Array, problem: Problem, rank: int) -> Mo
 
 def fit_cells(model: Model, problem: Problem) -> Array:
     """(cell, k) coefficients for the model's basis. Cost: k^2 / 2 multiply-adds per value."""
-    return problem.anomalies.map(_fit_tile, *_cell_operands(model, problem)).cells[0]
+    return problem.anomalies.map(_fit_block, **_cell_operands(model, problem)).cells[0]
 
 
 def sweep(model: Model, problem: Problem) -> Model:
@@ -124,7 +124,9 @@ def sweep(model: Model, problem: Problem) -> Model:
 def fit_and_sum(model: Model, problem: Problem, keep: bool = True) -> Partial:
     """The pass of a sweep: the sums for `next_model`, and if `keep`, the result of `fit_cells`."""
     share = PerCell((problem.area / problem.area.sum()).astype(np.float32))
-    return problem.anomalies.map(_sweep_tile, keep, share, *_cell_operands(model, problem))
+    return problem.anomalies.map(
+        _sweep_block, keep=keep, share=share, **_cell_operands(model, problem)
+    )
 
 
 def next_model(model: Model, problem: Problem, sums: tuple[Array, ...]) -> tuple[Model, Array]:
@@ -160,31 +162,43 @@ def next_model(model: Model, problem: Problem, sums: tuple[Array, ...]) -> tuple
     return replace(model, basis=basis, power=power, typical=typical), rotation
 
 
-def _cell_operands(model: Model, problem: Problem) -> tuple[Any, ...]:
+class _Prior(NamedTuple):
+    """What all cells share, in float32."""
+
+    basis: Array
+    pairs: Array
+    ridge: Array
+    pull: Array
+
+
+def _cell_operands(model: Model, problem: Problem) -> dict[str, Any]:
     basis = model.basis.astype(np.float32)
     ridge = CELL_PENALTY * model.penalty(model.power, problem.coverage)
-    level = (problem.level / model.basis[0, 0]).astype(np.float32)
-    membership = problem.membership
     pull = (ridge[:, None] * model.typical).astype(np.float32)
-    shared = basis, pair_products(basis.T), ridge.astype(np.float32), pull
-    return *shared, PerCell(level), PerCell(membership)
+    return {
+        "prior": _Prior(basis, pair_products(basis.T), ridge.astype(np.float32), pull),
+        "level": PerCell((problem.level / model.basis[0, 0]).astype(np.float32)),
+        "membership": PerCell(problem.membership),
+    }
 
 
-def _solve_cells(values: Array, seen: Array, *operands: Array) -> Array:
-    basis, pairs, ridge, pull, level, membership = operands
-    rhs = basis.T @ values + pull @ membership.T
-    rhs[0] -= ridge[0] * level
-    return solve_ridge(pairs @ seen, ridge, rhs)
+def _solve_cells(
+    values: Array, seen: Array, prior: _Prior, level: Array, membership: Array
+) -> Array:
+    rhs = prior.basis.T @ values + prior.pull @ membership.T
+    rhs[0] -= prior.ridge[0] * level
+    return solve_ridge(prior.pairs @ seen, prior.ridge, rhs)
 
 
-def _fit_tile(tile: Array, *operands: Array) -> Partial:
-    return Partial(cells=(_solve_cells(*split_gaps(tile), *operands).T,))
+def _fit_block(block: Array, prior: _Prior, level: Array, membership: Array) -> Partial:
+    return Partial(cells=(_solve_cells(*split_gaps(block), prior, level, membership).T,))
 
 
-def _sweep_tile(tile: Array, keep: bool, share: Array, *operands: Array) -> Partial:
-    level, membership = operands[-2:]
-    values, seen = split_gaps(tile)
-    coefficients = _solve_cells(values, seen, *operands)
+def _sweep_block(
+    block: Array, prior: _Prior, level: Array, membership: Array, keep: bool, share: Array
+) -> Partial:
+    values, seen = split_gaps(block)
+    coefficients = _solve_cells(values, seen, prior, level, membership)
     rooted, weighted = coefficients * np.sqrt(share), coefficients * share
     return Partial(
         (
@@ -198,12 +212,12 @@ def _sweep_tile(tile: Array, keep: bool, share: Array, *operands: Array) -> Part
     )
 
 
-def persistence(series: Array, coverage: Array) -> Array:
+def persistence(series: Array, coverage: Array, longest: float = LONGEST_MEMORY) -> Array:
     """Each mode's correlation from one sample to the next, trusting well-observed pairs most."""
     trust = coverage[1:] * coverage[:-1]
     earlier, later = series[:, :-1], series[:, 1:]
     correlation = 2 * (earlier * later) @ trust / ((earlier**2 + later**2) @ trust + 1e-300)
-    return np.clip(correlation, 0, LONGEST_MEMORY)
+    return np.clip(correlation, 0, longest)
 
 
 def _solve_in_time(normal: Array, penalty: Array, rhs: Array, memory: Array, steps: Array) -> Array:

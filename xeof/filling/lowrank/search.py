@@ -41,7 +41,7 @@ class Trial:
 
 
 @dataclass(frozen=True)
-class Fit:
+class Swept:
     """A model of one fold after a sweep, with what that sweep found."""
 
     model: Model
@@ -60,22 +60,22 @@ class Fold:
     cells: Array
     truth: Array
 
-    def solve(self, model: Model, found: Partial | None = None) -> Fit:
+    def solve(self, model: Model, found: Partial | None = None) -> Swept:
         """One sweep. If its pass is given, only the basis is refitted."""
         found = found or fit_and_sum(model, self.problem)
         refitted, rotation = next_model(model, self.problem, found.sums)
-        return Fit(refitted, found.cells[0] @ rotation.astype(np.float32), model, found)
+        return Swept(refitted, found.cells[0] @ rotation.astype(np.float32), model, found)
 
-    def reconstruct(self, fit: Fit, rank: int) -> Array:
+    def reconstruct(self, fit: Swept, rank: int) -> Array:
         kept = slice(rank + 1)
         return fit.model.basis[:, kept].astype(np.float32) @ fit.coefficients[:, kept].T
 
-    def squared_errors(self, fit: Fit, rank: int) -> Array:
+    def squared_errors(self, fit: Swept, rank: int) -> Array:
         """For each cell, with the leading `rank` modes."""
         errors = self.reconstruct(fit, rank)[self.rows, self.cells] - self.truth
         return np.bincount(self.cells, errors**2, self.training.shape[1])
 
-    def grown(self, fit: Fit, rank: int) -> Model:
+    def grown(self, fit: Swept, rank: int) -> Model:
         residuals = self.training - self.reconstruct(fit, fit.model.rank)
         return add_modes(fit.model, residuals, self.problem, rank)
 
@@ -84,7 +84,7 @@ class Fold:
 class Candidate:
     """One fit for each fold, all with the same settings, and their pooled score."""
 
-    fits: Sequence[Fit]
+    fits: Sequence[Swept]
     trial: Trial
 
     @property
@@ -125,7 +125,7 @@ class Search:
         pairs = list(zip(self.folds, items, strict=True))
         return list(thread_map(lambda pair: work(*pair), pairs))
 
-    def _score(self, fits: Sequence[Fit], rank: int | None = None) -> Candidate:
+    def _score(self, fits: Sequence[Swept], rank: int | None = None) -> Candidate:
         model = fits[0].model
         rank = model.rank if rank is None else rank
         errors = [

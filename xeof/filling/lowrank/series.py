@@ -1,14 +1,10 @@
-"""The series of a fitted model: their scaling, their values in new images, and their doubt."""
+"""The series of a fitted model: their scaling, and their values in new images."""
 
 import numpy as np
 
-from xeof.engine import Array, Blocks, Partial, PerCell
+from xeof.engine import Array, Blocks
 from xeof.fields.baseline import Baseline
-from xeof.filling.lowrank.model import persistence
-from xeof.linalg.masked import pair_products, solve_ridge, split_gaps
-
-CLEAR_IMAGE = 200.0
-"""What a complete image tells of a mode, against the 1 that its prior does."""
+from xeof.linalg.masked import sample_equations, solve_ridge
 
 
 def join_terms(baseline: Baseline, basis: Array, loadings: Array) -> tuple[Array, Array]:
@@ -27,36 +23,10 @@ def image_series(
     baseline, the amplitudes are (L' W L + v I)^-1 L' W r. Cost: k^2 / 2 per value.
     """
     n_fixed = fixed.shape[1]
-    loadings = maps[:, n_fixed:]
-    normal, rhs = values.map(
-        _normal_equations, fixed, *map(PerCell, (maps[:, :n_fixed], loadings, weight))
-    ).sums
+    ones = np.ones(len(maps))
+    departures = Baseline(fixed, maps[:, :n_fixed], ones).anomalies(values, ones)
+    _, rhs, normal = sample_equations(
+        departures, maps[:, n_fixed:] * np.sqrt(weight)[:, None], weight
+    )
     solutions = (solve_ridge(normal, np.full(len(rhs), noise), rhs) for noise in noises)
     return [np.hstack([fixed, solution.T]) for solution in solutions]
-
-
-def doubts(series: Array, coverage: Array, steps: Array | None) -> Array:
-    """(row, mode): the share of each mode's variance that the images leave unknown.
-
-    A scalar Kalman smoother for each mode, as a first-order autoregression. It tends to 1 deep in
-    a run of empty images. `steps` is None if images are unrelated.
-    """
-    information = np.broadcast_to(CLEAR_IMAGE * coverage[:, None], series.shape)
-    if steps is None:
-        return 1 / (1 + information)
-    links = persistence(series.T, coverage) ** (2 * steps[:, None])
-    precision = information - 1
-    for order in (slice(None), slice(None, None, -1)):
-        predicted = np.ones(series.shape)
-        for row, (link, gained) in enumerate(zip(links[order], information[order], strict=False)):
-            predicted[row + 1] = 1 - link * (1 - 1 / (1 / predicted[row] + gained))
-        precision += 1 / predicted[order]
-    return 1 / precision
-
-
-def _normal_equations(
-    tile: Array, fixed: Array, baseline: Array, loadings: Array, weight: Array
-) -> Partial:
-    departures, seen = split_gaps(tile - fixed @ baseline.T)
-    rooted = loadings.T * np.sqrt(weight)
-    return Partial((pair_products(rooted) @ seen.T, (loadings.T * weight) @ departures.T))

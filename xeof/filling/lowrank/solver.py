@@ -7,12 +7,13 @@ from functools import partial
 import numpy as np
 
 from xeof.engine import Array, Blocks
-from xeof.fields.baseline import Terms, fit_tile
-from xeof.filling import holdout
+from xeof.fields.baseline import Design
+from xeof.fields.sampling import sample_areas, sample_cells
+from xeof.filling.holdout import Holdout, need_some
 from xeof.filling.lowrank.model import Model, Problem, fit_and_sum, fit_cells, next_model, sweep
 from xeof.filling.lowrank.search import Fold, Search, Trial, first_shrinkage
 from xeof.linalg.masked import split_gaps
-from xeof.messages import warn_unconverged
+from xeof.messages import Advice, warn_unconverged
 
 SAMPLE_VALUES = 2**19
 OBSERVED_PER_IMAGE = 1500
@@ -56,62 +57,42 @@ class Stopping:
     def check(self, change: float) -> bool:
         """Whether the last iteration converged. Warns if not."""
         if change > self.tol:
-            advice = f"Allow more iterations, as in dineof(max_iter={4 * self.max_iter})."
-            warn_unconverged("dineof", change, self.tol, advice)
+            more = Advice("max_iter", 4 * self.max_iter)
+            warn_unconverged("dineof", change, self.tol, "Allow more iterations, with ", more, ".")
         return bool(change <= self.tol)
 
 
 def draw_sample(
-    problem: Problem,
-    grid: Array,
-    site: Array,
-    max_rank: int,
-    validation: str | tuple[Array, Array],
-    rng: np.random.Generator,
+    problem: Problem, grid: Array, site: Array, max_rank: int, holdout: Holdout, seed: int
 ) -> Sample:
-    """Sample enough cells that an average image keeps many observations for each mode.
-
-    `validation` is "clouds", "random", "classic", or the (sample, cell) indices to hold out.
-    """
-    observations = max(OBSERVED_PER_IMAGE, OBSERVED_PER_MODE * max_rank)
-    count = int(observations / problem.coverage)
-    cells = holdout.sample_cells(problem.area > 0, grid, site, count, rng)
-    if not isinstance(validation, str):
-        has_held = np.bincount(validation[1], minlength=len(site)) > 0
-        extra = holdout.sample_cells(has_held, grid, site, MOST_HELD_CELLS * count, rng)
+    """Sample enough cells that an average image keeps many observations for each mode."""
+    rng = np.random.default_rng(seed)
+    count = int(max(OBSERVED_PER_IMAGE, OBSERVED_PER_MODE * max_rank) / problem.coverage)
+    cells = sample_cells(problem.area > 0, grid, site, count, rng)
+    if (has_held := holdout.points(len(site)) > 0).any():
+        extra = sample_cells(has_held, grid, site, MOST_HELD_CELLS * count, rng)
         cells = np.concatenate([cells, extra[~np.isin(extra, cells)]])
     anomalies = problem.anomalies.take(cells)
-    seen = ~np.isnan(anomalies)
-
     # A small record holds few clouds, so one holdout would be a noisy judge.
-    n_folds = int(np.clip(SAMPLE_VALUES // seen.size, 1, MOST_FOLDS))
-    if validation == "clouds":
-        holdouts = holdout.clouds(seen, site[cells], n_folds, rng)
-    elif isinstance(validation, str):
-        share = 0.01 if validation == "classic" else holdout.RANDOM_SHARE
-        holdouts = [holdout.random_points(seen, site[cells], share, rng)]
-    else:
-        holdouts = [holdout.given_points(seen, cells, *validation)]
-    if not holdouts[0].any():
-        raise ValueError(
-            "validation holds out no observed value, or only every observation of a cell. It must "
-            "be True at some observed values, or else use validation='clouds'."
-        )
+    n_folds = int(np.clip(SAMPLE_VALUES // anomalies.size, 1, MOST_FOLDS))
+    holdouts = holdout.draw(~np.isnan(anomalies), cells, site[cells], n_folds, rng)
+    need_some(holdouts[0])
     return Sample(cells, anomalies, holdouts)
 
 
 def dineof(
-    problem: Problem, sample: Sample, grid: Array, terms: Terms, max_rank: int, stopping: Stopping
+    problem: Problem, sample: Sample, grid: Array, design: Design, max_rank: int, stopping: Stopping
 ) -> GapFit:
-    """Fit the model of `lowrank` with the settings that predict the holdouts best.
+    """Fit the model of `model.py` with the settings that predict the holdouts best.
 
     The search and the iteration to convergence run on the sample. All cells are then read twice:
     to refit the basis, and to solve for their own coefficients.
     """
     area = sample_areas(problem.area, grid, sample.cells)
     sampled = problem.part(sample.cells, sample.anomalies, area)
+    design = design.of_cells(sample.cells)
     search = Search(
-        [_hide(sample.anomalies, held, sampled, terms) for held in sample.holdouts], stopping.tick
+        [_hide(sample.anomalies, held, sampled, design) for held in sample.holdouts], stopping.tick
     )
     best = search.run(max_rank)
     model, change = _converge(best.models[0], sampled, sample.anomalies, stopping)
@@ -124,18 +105,11 @@ def dineof(
     return GapFit(model.basis, coefficients, search.trials, best.trial, converged, n_strong, refit)
 
 
-def sample_areas(area: Array, grid: Array, cells: Array) -> Array:
-    """The areas of the sampled cells, scaled so that each grid keeps its share of the weight."""
-    own = grid[cells]
-    return area[cells] * np.bincount(grid, area)[own] / np.bincount(own, area[cells])[own]
-
-
-def _hide(anomalies: Array, held: Array, problem: Problem, terms: Terms) -> Fold:
+def _hide(anomalies: Array, held: Array, problem: Problem, design: Design) -> Fold:
     training = np.where(held, np.float32(np.nan), anomalies)
-    if not terms.is_mean:
+    if not design.is_mean.all():
         # A climatology or trend that had seen the held-out values would flatter the score.
-        design = terms.design()
-        correction = (design @ fit_tile(training, terms, design).cells[0].T).astype(np.float32)
+        correction = design.fitted(training).astype(np.float32)
         training, anomalies = training - correction, anomalies - correction
     rows, cells = np.nonzero(held)
     problem = replace(problem, anomalies=Blocks.split(training))

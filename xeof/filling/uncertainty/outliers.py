@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from xeof.engine import Array
-from xeof.filling.tile import Tile, expand
+from xeof.filling.tiles.tile import Tile, expand
 from xeof.linalg.masked import split_gaps
 
 MAD_TO_SIGMA = 1.4826

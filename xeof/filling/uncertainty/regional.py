@@ -1,6 +1,6 @@
 """What needs the correlation of a fill's errors: ensembles, and the errors of regional means."""
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,16 +9,14 @@ import xarray as xr
 
 from xeof.engine import Array
 from xeof.fields.grid import align
-from xeof.fields.layout import describe
+from xeof.fields.labels import describe
 from xeof.fields.samples import Samples
-from xeof.filling.lattice import Lattice
-from xeof.filling.pipeline import clip
-from xeof.filling.uncertainty import correlation
+from xeof.filling.lowrank.stage import Limits, clip
+from xeof.filling.tiles.lattice import Lattice
+from xeof.filling.uncertainty.correlation import Correlation, noise, variance_of_sums
 
 Region = xr.DataArray | xr.Dataset | None
 
-NEARLY_EMPTY = 0.03
-"""Below about this observed fraction, an image's errors are like those of an empty one."""
 BAND = "It covers the filling of gaps, with correlated errors. It leaves out sensor error."
 
 
@@ -30,30 +28,21 @@ class Uncertain:
     filled: xr.Variable
     error: xr.Variable
     coverage: Array
-    correlations: Sequence[Any]
-    """Under clouds, and in empty images."""
-
-    def regimes(self) -> Iterator[tuple[Array, Array]]:
-        """Each correlation, and the root of its share of each row's variance."""
-        empty = np.exp(-self.coverage / NEARLY_EMPTY)
-        empty[empty < 0.01] = 0
-        for weights, share in zip(self.correlations, (1 - empty, empty), strict=True):
-            if share.any():
-                yield np.asarray(weights), np.sqrt(share, dtype=np.float32)[:, None, None]
+    correlation: Correlation
 
 
-def draw(field: Uncertain, limits: Any, seed: Sequence[int]) -> xr.Variable:
+def draw(field: Uncertain, limits: Limits, seed: Sequence[int]) -> xr.Variable:
     """One complete field: the fill plus its errors times correlated Gaussian noise."""
     lattice = field.lattice
-    like = lattice.field(field.error)
-    noise = sum(
-        correlation.noise(lattice.geometry, weights, (*seed, number), like) * share
-        for number, (weights, share) in enumerate(field.regimes())
+    chunks = field.error.chunks and lattice.field(field.error).chunks
+    drawn = sum(
+        noise(lattice.geometry, mixture, (*seed, number), chunks) * share
+        for number, (mixture, share) in enumerate(field.correlation.regimes(field.coverage))
     )
-    return shifted(field.filled, field.error * lattice.variable(noise), lattice.part.log, limits)
+    return shifted(field.filled, field.error * lattice.variable(drawn), lattice.part.log, limits)
 
 
-def shifted(filled: xr.Variable, change: xr.Variable, log: bool, limits: Any) -> xr.Variable:
+def shifted(filled: xr.Variable, change: xr.Variable, log: bool, limits: Limits) -> xr.Variable:
     """`filled` moved by `change` in the units of the analysis. Limits spare what does not move."""
     change = change.fillna(0)
     moved: Any = filled * np.exp(change) if log else filled + change
@@ -143,8 +132,8 @@ def regional_mean(
     scaled = error * weights * xr.Variable(samples.dims, samples.unsort(share / unit))
     amplitude = lattice.field(scaled.astype(np.float32))
     variance = np.zeros(count)
-    for own, root in field.regimes():
-        found = correlation.variance_of_sums(lattice.geometry, own, amplitude * root, period)
+    for own, root in field.correlation.regimes(field.coverage):
+        found = variance_of_sums(lattice.geometry, own, amplitude * root, period)
         variance[: len(found)] += found
     units = part.attrs.get("units")
     name = part.title.removeprefix("the natural log of ")

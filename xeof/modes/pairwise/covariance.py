@@ -69,7 +69,7 @@ class Overlaps:
             yield np.maximum(counts, np.ones_like(counts[0]), out=counts)
 
 
-class Covariance:
+class PairwiseCovariance:
     """C_jk = sum_t Z_jt Z_kt / N_jk, for anomalies Z (cell, sample) that are 0 in the gaps.
 
     With S cells and T samples, building the upper triangle costs S^2 T / 2 multiply-adds and

@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xeof.engine import Array, Blocks, Partial, PerCell, single_threaded_blas
+from xeof.engine import Array, Blocks, Partial, single_threaded_blas
 from xeof.linalg.eigen import dense_eigenpairs, iterative_eigenpairs
-from xeof.linalg.masked import pair_products, split_gaps
+from xeof.linalg.masked import sample_equations, split_gaps
 from xeof.linalg.svd import Modes
-from xeof.modes.pairwise.covariance import Covariance, Overlaps
+from xeof.modes.pairwise.covariance import Overlaps, PairwiseCovariance
 
 MOST_CELLS = 65_000
 MOST_VALUES = 250_000_000
@@ -76,32 +76,6 @@ class Gappy:
         )
 
 
-def lseof(
-    anomalies: Blocks,
-    area: Array,
-    n: int,
-    *,
-    single: bool = False,
-    tick: Callable[[], object] = lambda: None,
-) -> Modes:
-    """Least-squares EOFs of anomalies with NaN in the gaps: `n`, or as many as are positive."""
-    gappy = Gappy.gather(anomalies, area, single, tick)
-    return gappy.modes(direct(gappy, n))
-
-
-def rseof(
-    anomalies: Blocks,
-    area: Array,
-    n: int,
-    *,
-    single: bool = False,
-    tick: Callable[[], object] = lambda: None,
-) -> Modes:
-    """Recursively subtracted EOFs: `n`, or fewer if those leave no variance."""
-    gappy = Gappy.gather(anomalies, area, single, tick)
-    return gappy.modes(recursive(gappy, n)[0])
-
-
 def direct(gappy: Gappy, n: int) -> Expansion:
     """The `n` leading eigenvectors u of the weighted covariance, by signed eigenvalue.
 
@@ -137,9 +111,7 @@ def gappy_scores(anomalies: Blocks, area: Array, vectors: Array, deflate: bool =
     forward substitution in each sample's normal equations, so it too takes one pass. A sample with
     no observation gets NaN.
     """
-    weighted = vectors * np.sqrt(area)[:, None]
-    sums = anomalies.map(_normal_equations, PerCell(weighted), PerCell(vectors), deflate).sums
-    count, projections, normal = sums
+    count, projections, normal = sample_equations(anomalies, vectors, area, diagonal=not deflate)
     if deflate:
         n, start = len(projections), 0
         for mode in range(n):
@@ -175,14 +147,14 @@ class _Solver:
         return np.sum([seen[cells].T @ vectors[cells] ** 2 for cells in self.overlaps.ranges], 0)
 
     def _dense(self, values: Array) -> tuple[Array, Array, Array]:
-        matrix = Covariance(values, self.overlaps, np.float64, self.gappy.tick).whole()
+        matrix = PairwiseCovariance(values, self.overlaps, np.float64, self.gappy.tick).whole()
         eigenvalues, vectors = dense_eigenpairs(self._root * matrix * self._root.T, self.n)
         return eigenvalues, vectors, matrix @ (self._root * vectors)
 
     def _iterative(self, values: Array) -> tuple[Array, Array, Array]:
         vectors = np.empty((len(values), 0))
         for dtype in (np.float32, np.float64) if self.gappy.single else (np.float64,):
-            covariance = Covariance(values, self.overlaps, dtype, self.gappy.tick)
+            covariance = PairwiseCovariance(values, self.overlaps, dtype, self.gappy.tick)
             # A product with one vector is several times faster than with two.
             spare = SPARE_VECTORS * (self.n > 1) if covariance.is_held else SPARE_IF_REBUILT
             start = self._guess(values, self.n + spare)
@@ -194,7 +166,7 @@ class _Solver:
                 break
         return eigenvalues, vectors, covariance.times(self._root * vectors)
 
-    def _weighted(self, covariance: Covariance) -> Callable[[Array], Array]:
+    def _weighted(self, covariance: PairwiseCovariance) -> Callable[[Array], Array]:
         return lambda block: self._root * covariance.times(self._root * block)
 
     def _guess(self, values: Array, width: int) -> Array:
@@ -223,12 +195,6 @@ def _ratio(projection: Array, coverage: Array) -> Array:
     return projection / np.where(coverage > NEGLIGIBLE, coverage, np.inf)
 
 
-def _by_cell(tile: Array) -> Partial:
-    values, seen = split_gaps(np.ascontiguousarray(tile.T, np.float64))
+def _by_cell(block: Array) -> Partial:
+    values, seen = split_gaps(np.ascontiguousarray(block.T, np.float64))
     return Partial(cells=(values, seen.astype(np.float32), seen.sum(axis=1)))
-
-
-def _normal_equations(tile: Array, weighted: Array, vectors: Array, cross: bool) -> Partial:
-    values, seen = split_gaps(tile)
-    products = pair_products(vectors.T) if cross else vectors.T**2
-    return Partial((seen.sum(axis=1), weighted.T @ values.T, products @ seen.T))

@@ -1,6 +1,7 @@
 """Make an output a CF file that keeps what its input said about itself."""
 
 import re
+from collections.abc import Hashable, Mapping, Sequence
 from datetime import UTC, datetime
 from importlib.metadata import version
 from typing import Any
@@ -8,25 +9,22 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from xeof.cli.reading import Input
 from xeof.fields import cf
-from xeof.files.saved import writable
+from xeof.fields.labels import applied_name, refuse_taken, side_by_side
+from xeof.files.writing import writable
 
 CF_VERSION = 8
 """Outputs follow CF-1.8, unless the input names a later version."""
 CF_NAME = r"CF[- ]?1\.(\d+)[ ,;]*"
 
 
-def filled_dataset(source: Input, filled: Any, error: Any, was_filled: Any) -> xr.Dataset:
-    """`<var>`, `<var>_error` and `<var>_was_filled`, of arrays or Datasets. `error` may be None."""
-    variables: dict[Any, xr.Variable] = {}
-    for name in source.names:
-        field, spread, flags = (
-            member[name] if isinstance(member, xr.Dataset) else member
-            for member in (filled, error, was_filled)
-        )
-        about = {} if spread is None else {f"{name}_error": spread.variable}
-        about[f"{name}_was_filled"] = xr.Variable(
+def filled_dataset(members: Mapping[Hashable, Mapping[str, Any]], coords: xr.Dataset) -> xr.Dataset:
+    """`<var>`, `<var>_was_filled` and, if there is one, `<var>_error`, from each one's members."""
+    variables: dict[Hashable, xr.Variable] = {}
+    for name, own in members.items():
+        field, flags = own["filled"], own["was_filled"]
+        about = {applied_name(name, "error"): own["error"].variable} if "error" in own else {}
+        about[applied_name(name, "was_filled")] = xr.Variable(
             flags.dims,
             flags.data.astype(np.int8),
             {
@@ -36,27 +34,31 @@ def filled_dataset(source: Input, filled: Any, error: Any, was_filled: Any) -> x
                 "flag_meanings": "not_filled filled",
             },
         )
-        if taken := set(about) & {*source.names, *source.data.coords}:
-            raise ValueError(f"The output needs the name {taken.pop()!r}, which the input has.")
+        refuse_taken(list(about), members)
         attrs = {k: v for k, v in field.attrs.items() if k not in cf.STALE_ATTRS}
-        attrs["ancillary_variables"] = " ".join(about)
-        variables[name] = xr.Variable(field.dims, field.data, attrs)
-        variables |= about
-    return xr.Dataset(variables, source.data.coords)
+        attrs["ancillary_variables"] = " ".join(map(str, about))
+        variables |= {name: xr.Variable(field.dims, field.data, attrs), **about}
+    return side_by_side(variables, coords)[0]
 
 
-def described(output: xr.Dataset, source: Input, command: str) -> xr.Dataset:
+def described(
+    output: xr.Dataset,
+    record: xr.Dataset,
+    names: Sequence[Hashable],
+    dims: Sequence[Hashable],
+    command: str,
+) -> xr.Dataset:
     """`output` with the input's bounds, grid mapping and global attributes, and its history."""
-    record, output = source.record, output.copy()
-    for name in source.names:
-        space = set(record[name].dims) - set(source.dims)
+    output = output.copy()
+    for name in names:
+        space = set(record[name].dims) - set(dims)
         if mapping := record[name].attrs.get("grid_mapping"):
             for array in output.data_vars.values():
                 if space and space <= set(array.dims):
                     array.attrs.setdefault("grid_mapping", mapping)
     named = [name for name in output.coords if name in record.variables]
     mapped = any("grid_mapping" in variable.attrs for variable in output.data_vars.values())
-    named += [name for name in source.names if mapped or name in output]
+    named += [name for name in names if mapped or name in output]
     added = [name for name in cf.companions(record, named) if name not in output.variables]
     output = output.assign({name: record.variables[name] for name in added})
     output.attrs = _global_attrs(record.attrs | output.attrs, command)
@@ -79,9 +81,9 @@ def described(output: xr.Dataset, source: Input, command: str) -> xr.Dataset:
     return output
 
 
-def for_cdo(output: xr.Dataset, source: Input) -> xr.Dataset:
+def for_cdo(output: xr.Dataset, dims: Sequence[Hashable]) -> xr.Dataset:
     """cdo reads only fields with time first, and no stations whose positions claim to be axes."""
-    output = output.transpose(*source.dims[::-1], ..., missing_dims="ignore").copy()
+    output = output.transpose(*dims[::-1], ..., missing_dims="ignore").copy()
     for name in set(output.coords) - set(output.dims):
         output.variables[name].attrs.pop("axis", None)
     return output

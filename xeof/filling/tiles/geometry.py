@@ -8,12 +8,23 @@ import numpy as np
 
 from xeof.engine import Array
 from xeof.engine.tiles import Cut, Tiles, Window
-from xeof.filling.tile import FAR, Positions
+from xeof.filling.tiles.tile import FAR, Positions
 
-SIDE, SPAN, LONGEST_SPAN = 112, 72, 256
-"""A tile's most cells along an axis, and its time steps if its images are full-sized or tiny."""
-OVERLAP_CELLS = 24
-UNRELATED_CELLS = 1024
+
+@dataclass(frozen=True)
+class Tiling:
+    """How a field is cut. Answers depend a little on it, so a model keeps its own."""
+
+    side: int = 112
+    """A tile's most cells along an axis that has neighbours."""
+    unrelated_cells: int = 1024
+    """The same along one that has none."""
+    span: int = 72
+    longest_span: int = 256
+    """A tile's time steps, if its images are full-sized and if they are tiny."""
+    overlap: int = 24
+    even_within: float = 0.1
+    """Steps in space that differ from the typical one by a smaller share count as even."""
 
 
 @dataclass(frozen=True)
@@ -21,8 +32,9 @@ class Geometry:
     shape: tuple[int, ...]
     steps: tuple[Array | None, ...]
     """Along time, y and x: from each point to the next, in typical steps. None if unrelated."""
-    periodic: bool = False
+    periodic: bool
     """Whether x closes on itself."""
+    tiling: Tiling
 
     def with_times(self, size: int, steps: Array | None) -> "Geometry":
         """The same grid at `size` times, with `steps` between them."""
@@ -31,17 +43,20 @@ class Geometry:
         layers, _, ny, nx = self.shape
         return replace(self, shape=(layers, size, ny, nx), steps=(own, *self.steps[1:]))
 
-    def tiles(self, side: int = SIDE, span: int = SPAN, overlap: bool = True) -> Tiles:
+    def tiles(self, side: int = 0, span: int = 0, overlap: bool = True) -> Tiles:
+        """By default of the tiling's own `side` and `span`."""
+        tiling = self.tiling
+        side, span = side or tiling.side, span or tiling.span
         space = [
-            Cut.of(size, UNRELATED_CELLS)
+            Cut.of(size, tiling.unrelated_cells)
             if steps is None
-            else Cut.of(size, side, OVERLAP_CELLS * overlap, periodic and overlap)
+            else Cut.of(size, side, tiling.overlap * overlap, periodic and overlap)
             for size, steps, periodic in zip(
                 self.shape[2:], self.steps[1:], (False, self.periodic), strict=True
             )
         ]
         plane = math.prod(len(cut.windows[0].taper) for cut in space)
-        span = int(np.clip(span * SIDE**2 // (16 * plane), span, LONGEST_SPAN))
+        span = int(np.clip(span * tiling.side**2 // (16 * plane), span, tiling.longest_span))
         shared = span // 9 * (overlap and self.steps[0] is not None)
         return Tiles((Cut.of(self.shape[0], 1), Cut.of(self.shape[1], span, shared), *space))
 

@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Hashable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,13 +12,12 @@ import xarray as xr
 from xeof.engine import Array
 from xeof.fields import cf
 from xeof.fields.grid import label_order, ordered_dims, unwrapped
-from xeof.fields.layout import Part
+from xeof.fields.layout import Layout, Part
 from xeof.fields.samples import Samples
-from xeof.filling.geometry import Geometry
+from xeof.filling.tiles.geometry import Geometry, Tiling
 
 SCATTERED = re.compile(r"n?_?(bin|point|cell|node|site|location|loc|feature|variable)s?", re.I)
 """Dimensions that list places, whose neighbours in the list need not be near them."""
-UNEVEN = 0.1
 
 
 @dataclass(frozen=True)
@@ -30,12 +29,12 @@ class Lattice:
     geometry: Geometry
 
     @classmethod
-    def of(cls, data: xr.DataArray, part: Part, samples: Samples) -> "Lattice":
-        """`data` is anything with the part's space dimensions and their coordinates."""
+    def of(cls, layout: Layout, part: Part, tiling: Tiling) -> "Lattice":
+        data, samples = layout.grids[part.number], layout.samples
         dims = ordered_dims(data, list(part.space))
         lat, lon = (cf.find(kind, data, dims) for kind in ("latitude", "longitude"))
         horizontal = {dim for coord in (lat, lon) if coord is not None for dim in coord.dims}
-        axes = {dim: _axis(data, dim, lat, lon) for dim in dims}
+        axes = {dim: _axis(data, dim, lat, lon, tiling.even_within) for dim in dims}
         around = [dim for dim in dims if lon is not None and _closes(lon, dim, axes[dim][0])]
         dims.sort(
             key=lambda d: (d in around, d in horizontal, axes[d][1] is not None, part.space[d] > 1)
@@ -43,21 +42,16 @@ class Lattice:
         sizes = [1, 1, *(part.space[dim] for dim in dims)]
         steps = [None, None, *(axes[dim][1] for dim in dims)]
         shape = (math.prod(sizes[:-2]), 1, *sizes[-2:])
-        geometry = Geometry(shape, (None, *steps[-2:]), bool(around) and steps[-1] is not None)
+        periodic = bool(around) and steps[-1] is not None
+        geometry = Geometry(shape, (None, *steps[-2:]), periodic, tiling)
         orders = {dim: axes[dim][0] for dim in dims}
         return cls(part, samples, orders, geometry.with_times(samples.size, samples.steps))
 
-    def for_images(self, part: Part, samples: Samples) -> "Lattice":
-        """The same grid for other samples, which are taken to be unrelated."""
-        geometry = self.geometry.with_times(samples.size, None)
-        return replace(self, part=part, samples=samples, geometry=geometry)
-
-    def maps(self, columns: Array, fill: Any = np.nan, dtype: Any = None) -> Array:
-        """A (cell, q) array as (layer, y, x, q)."""
-        maps = xr.Variable((*self.part.space, "fill_term"), self.part.scatter(columns, fill, dtype))
+    def maps(self, maps: xr.Variable) -> Array:
+        """A variable along the space dimensions as (layer, y, x, ...)."""
         values = maps.transpose(*self.orders, ...).isel(self._indexers(self.orders)).values
         layers, _, ny, nx = self.geometry.shape
-        return values.reshape(layers, ny, nx, columns.shape[1])
+        return values.reshape(layers, ny, nx, *values.shape[len(self.orders) :])
 
     def field(self, variable: xr.Variable) -> Any:
         """The values of a (*sample, *space) variable, on dask if they were."""
@@ -91,7 +85,11 @@ def _indexer(order: Array) -> slice | Array:
 
 
 def _axis(
-    data: xr.DataArray, dim: Hashable, lat: xr.DataArray | None, lon: xr.DataArray | None
+    data: xr.DataArray,
+    dim: Hashable,
+    lat: xr.DataArray | None,
+    lon: xr.DataArray | None,
+    even: float,
 ) -> tuple[Array, Array | None]:
     """The order along a dimension, and the steps if it has neighbours, the last being 1."""
     order, labels = label_order(data, dim), data[dim].values
@@ -108,8 +106,8 @@ def _axis(
     steps = np.diff(labels[order])
     if not steps.any():
         return order, None
-    steps = np.maximum(steps / np.median(steps[steps > 0]), UNEVEN)
-    return order, np.append(np.where(np.abs(steps - 1) < UNEVEN, 1, steps.round(2)), 1)
+    steps = np.maximum(steps / np.median(steps[steps > 0]), even)
+    return order, np.append(np.where(np.abs(steps - 1) < even, 1, steps.round(2)), 1)
 
 
 def _closes(lon: xr.DataArray, dim: Hashable, order: Array) -> bool:

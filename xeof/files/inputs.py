@@ -1,0 +1,175 @@
+"""From files to the data of a call, and from its result to a file that matches them."""
+
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from xeof.fields import cf
+from xeof.fields.labels import APPLIED, applied_members
+from xeof.fields.loading import boolean, masked
+from xeof.fields.values import decoded
+from xeof.files.contents import axes
+from xeof.files.conventions import described, filled_dataset, for_cdo
+from xeof.files.cutting import Box
+from xeof.files.fortran import read_mask, split_name
+from xeof.files.joining import open_files
+from xeof.files.raw import PathLike, find_files, opened
+from xeof.files.writing import write_compressed, write_zarr
+from xeof.messages import Advice, InputError, Option
+
+
+@dataclass(frozen=True)
+class Input:
+    """What `read_input` found: the `names` to analyse along `dims`, with their `mask`.
+
+    `record` also has the bounds, grid mapping and attributes that outputs keep.
+    """
+
+    record: xr.Dataset
+    names: list[Hashable]
+    dims: tuple[Hashable, ...]
+    mask: dict[Hashable, xr.DataArray]
+    as_dataset: bool
+
+    @property
+    def data(self) -> Any:
+        """The variable, or a Dataset if there are several or the model is of one."""
+        return self.record[self.names if self.as_dataset else self.names[0]]
+
+    @property
+    def visible(self) -> Any:
+        """`data` with gaps outside the mask."""
+        data = self.record[self.names]
+        for name, mask in self.mask.items():
+            inside = masked(data[name].variable, boolean(mask, data[name], "mask"))
+            data[name] = data[name].copy(data=inside.data)
+        return data if self.as_dataset else data[self.names[0]]
+
+    def filled(self, found: Any) -> xr.Dataset:
+        """`<var>`, `<var>_error` and `<var>_was_filled`, from a gap filler's result or `apply`."""
+        if isinstance(found, xr.Dataset):
+            members = dict(applied_members(found, name) for name in self.names)
+        else:
+            own = {member: getattr(found, member) for member in APPLIED}
+            members = {
+                n: {k: v[n] if self.as_dataset else v for k, v in own.items()} for n in self.names
+            }
+        return filled_dataset(members, self.data.coords.to_dataset())
+
+    def write(self, output: xr.Dataset, path: PathLike, history: str, cdo: bool = False) -> None:
+        """Write a CF file that keeps the input's metadata: Zarr if its name says so, else NetCDF.
+
+        `history` is the command to record. With `cdo`, time is stored first.
+        """
+        output = for_cdo(output, self.dims) if cdo else output
+        output = described(output, self.record, self.names, self.dims, history)
+        (write_zarr if Path(path).suffix == ".zarr" else write_compressed)(output, path)
+
+
+def read_input(
+    paths: PathLike | Iterable[PathLike],
+    *,
+    var: Sequence[Hashable] = (),
+    dim: Sequence[Hashable] = (),
+    mask: Sequence[str] = (),
+    missing_value: Sequence[float] = (),
+    valid_range: tuple[float, float] | None = None,
+    box: Box | None = None,
+    model: Any = None,
+    like: Input | None = None,
+    **options: Any,
+) -> Input:
+    """Read files as the command line does, whose options these keywords are.
+
+    With no `var`, the variables are those of a fitted `model`, or of another input `like` this one,
+    or else the files' only field. Other `options` go to `open_files`.
+
+    >>> import tempfile, xeof
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     xeof.datasets.beckers_rixen().to_netcdf(f"{folder}/in.nc")
+    ...     read_input(folder, var=["observed"]).data.shape
+    (100, 50)
+    """
+    files, fitted = find_files(paths), None if model is None else model.fit.layout
+    with opened(files[0]) as raw:
+        header = raw.header()
+    if not dim and fitted and set(fitted.samples.dims) <= set(header.dims):
+        dim = fitted.samples.dims
+    own_dims, along = axes(files[0], header, dim or None)
+    header, dims = cf.with_geometry(header, own_dims), own_dims or (along,)
+    if len(files) == 1 and model is None and all(header.sizes[own] == 1 for own in own_dims):
+        raise ValueError(
+            f"{files[0]} has only one time step, and EOFs need at least two. Give several files, "
+            "as in 'sst_*.nc'."
+        )
+    names = [n for given in var for n in ([given] if given in header else str(given).split(","))]
+    known = fitted.names if fitted else like.names if like else ()
+    names = list(dict.fromkeys(names)) or _variables(files[0], header, own_dims, known, mask)
+    inner = [name for name in mask if name in header.variables]
+    wanted = list(dict.fromkeys([*names, *inner]))
+    record = open_files(files, wanted, dim=dim or None, box=box, **options)
+    for name in names:
+        if name in record.coords or not set(dims) <= set(record[name].dims):
+            raise InputError(Option("var", name), f" is not a field along {list(dims)}.")
+        record[name] = _screened(record[name], missing_value, valid_range)
+    if len(mask) not in (0, 1, len(names)):
+        raise InputError(Option("mask", mask), f" must be one mask, or {len(names)}: one for each.")
+    masks = {}
+    for name, given in zip(names, [*mask] * len(names), strict=False):
+        if given in inner:
+            masks[name] = record[given]
+        elif split_name(given)[0].exists():
+            field = record[name]
+            if box and name in header:
+                # A mask without labels lies on the grid as it was before the cut.
+                field = header[name] if own_dims else header[name].expand_dims(dims)
+            masks[name] = read_mask(given, field, dim=dims)
+        else:
+            fault = f" is neither a file nor one of the variables {list(header)}."
+            raise InputError(Option("mask", given), fault)
+    return Input(record, names, dims, masks, len(names) > 1 or bool(fitted and fitted.is_dataset))
+
+
+def _variables(
+    path: Path,
+    header: xr.Dataset,
+    dims: Sequence[Hashable],
+    known: Sequence[Hashable],
+    masks: Sequence[str],
+) -> list[Hashable]:
+    """Those that are `known`, or else the only field. A single one may have another name."""
+    if len(known) > 1 or (known and known[0] in header):
+        return list(known)
+    names = [name for name in cf.data_variables(header, dims) if name not in masks]
+    if len(names) != 1:
+        choices = names or list(header.data_vars)
+        raise InputError(
+            f"{path} holds {'several variables' if names else 'no variable'} to analyse: "
+            f"{', '.join(map(str, choices))}. Choose with ",
+            Advice("var", choices[:2] or ["NAME"]),
+            ".",
+        )
+    return names
+
+
+def _screened(
+    variable: xr.DataArray, missing: Sequence[float], limits: tuple[float, float] | None
+) -> xr.DataArray:
+    """The variable with gaps where the user says that its values are no data."""
+    if not missing and limits is None:
+        return variable
+    variable = decoded(variable)
+    values, attrs = variable.variable, variable.attrs
+    for value in missing:
+        values = values.where(abs(values - value) > 5e-6 * abs(value))
+    if limits is not None:
+        values = values.where((values >= limits[0]) & (values <= limits[1]))
+        attrs = {key: value for key, value in attrs.items() if key not in cf.STALE_ATTRS}
+        attrs["valid_range"] = np.array(limits).clip(-1e300, 1e300)
+    screened = variable.copy(data=values.data)
+    screened.attrs = attrs
+    return screened

@@ -1,0 +1,221 @@
+"""Bring the manifest of an earlier format up to date. The variables stay as they are.
+
+Format 1 left many numbers of a model to constants in the code. Here they are written out as they
+then were, so nothing in this file may be imported from elsewhere, or changed.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+import xarray as xr
+
+Json = dict[str, Any]
+
+TILING_1 = dict(
+    side=112, unrelated_cells=1024, span=72, longest_span=256, overlap=24, even_within=0.1
+)
+SCALES_1 = {
+    "memories": [1e-3, 1, 3, 10, 30, 300],
+    "durations": [1.2, 3, 8],
+    "lengths": [0, 0.7, 1.2, 2, 3.5, 6, 11, 20, 40, 80],
+}
+SCHEDULE_1 = dict(first_noise=0.01, last_noise=2.0, pace=0.75, momentum=0.5, level_gain=0.02)
+KRIGING_1 = dict(
+    reach_steps=6, reach_cells=12, least_density=0.005, basin_share=0.1, basin_cells=16
+)
+MIXTURE_1 = {"memories": [1e-3, 1, 3, 10, 1e12], "lengths": [1e-3, 1, 2, 4, 8, 16, 1e12]}
+VARIANCE_1 = {
+    "features": dict(
+        near=1, wide=3, far=9, recent=1, lately=2, long_ago=4, cell_prior=0.02, local_prior=0.03
+    ),
+    "smoother": {"clear_image": 200.0, "longest_memory": 0.98},
+    "nearly_empty": 0.01,
+}
+FEATURES_1 = (
+    *("void near", "void wide", "void far", "void recently", "void wide and recently"),
+    *("void far and long", "void always", "residuals of the cell", "residuals nearby"),
+    *("residuals lately", "unknown modes", "modes"),
+)
+"""The order in which format 1 kept the slopes of the error model."""
+
+
+class _Format1:
+    """One flat dictionary of settings. A member's variable ended in a suffix, or was absent."""
+
+    def __init__(self, settings: Json, dataset: xr.Dataset) -> None:
+        self.settings, self.held = settings, set(dataset.data_vars)
+        listed = settings["variables"]
+        pairs = [(v["name"], v["suffix"]) if isinstance(v, dict) else v for v in listed]
+        self.names, self.suffixes = zip(*pairs, strict=True)
+
+    def each(self, name: str) -> list[str]:
+        return [name + suffix for suffix in self.suffixes]
+
+    def some(self, name: str) -> list[str | None]:
+        return [own if own in self.held else None for own in self.each(name)]
+
+    def take(self, settings: str = "", shared: str = "", each: str = "") -> Json:
+        """Fields that keep their names: settings, variables, and variables with a suffix."""
+        kept = {name: self.settings[name] for name in settings.split()}
+        return kept | {n: n for n in shared.split()} | {n: self.each(n) for n in each.split()}
+
+    def layout(self, dims: Any = None, weights: Any = None) -> Json:
+        labels = {"names": self.names, "is_dataset": bool(self.suffixes[0])}
+        if dims is None:
+            return labels
+        keys = ("dims", "attrs", "dtype", "log")
+        parts = [{key: own[key] for key in keys} for own in self.settings["variables"]]
+        return labels | {
+            "sample_dims": dims,
+            "parts": parts,
+            "weights": weights,
+        }
+
+    def modes(self, vectors: str, rotation: Json | None) -> Json:
+        modes = self.take("total_variance", "pcs scores variance variance_fraction", "patterns")
+        rotation = rotation and {"power": None, "matrix": "rotation", **rotation}
+        return modes | {"vectors": self.each(vectors), "rotation": rotation}
+
+    def removals(self, **changed: Any) -> list[Json]:
+        removal = self.take("center standardize anomaly base_period trend_origin") | changed
+        return [removal] * len(self.names)
+
+    def eofs(self) -> Json:
+        terms = {name: self.some(name) for name in ("mean", "climatology", "trend")}
+        return {
+            "layout": self.layout(self.settings["sample_dims"], self.each("cell_weight")),
+            "modes": self.modes("vectors", self.settings.get("rotation")),
+            "method": {"kind": self.settings["method"]},
+            "removed": terms | self.take(each="cell_scale") | {"removals": self.removals()},
+            "analysis_mask": self.some("analysis_mask"),
+        }
+
+    def filled(self) -> Json:
+        old, chosen, lessons = (
+            self.settings,
+            self.settings["validation"],
+            self.settings["calibration"],
+        )
+        smoothing = None if chosen["time_filter"] < 0 else chosen["time_filter"]
+        method = {"kind": "filling", "recipe": old["method"], "rank": chosen["n"]}
+        lowrank = self.take("n_fixed units") | {
+            "series": "fill_series",
+            "maps": self.each("fill_maps"),
+            "weight": self.each("fill_weight"),
+            "removals": self.removals(center=True, base_period=None, anomaly=old["model_anomaly"]),
+        }
+        field = self.take(each="filled was_filled") | {
+            "held_out": self.each("validation_mask"),
+            "error": self.each("error") if all(self.some("error")) else None,
+        }
+        return (
+            self.eofs()
+            | self.take("seed", each="observed_fraction")
+            | {
+                "method": method | {"shrinkage": chosen["shrinkage"], "smoothing": smoothing},
+                "pipeline": {
+                    "lowrank": lowrank,
+                    "stages": self.stages(lessons["stages"]),
+                    "bounds": old["bounds"],
+                    "tiling": TILING_1,
+                },
+                "validation": self.report(chosen),
+                "min_coverage": [old["min_coverage"]] * len(self.names),
+                "error_variance": [_variance(*own) for own in lessons["variance"]],
+                "error_correlation": [_correlation(*own) for own in lessons["correlation"]],
+                "single_images": {
+                    "noise": lessons["image_noise"],
+                    "stages": self.stages(lessons["image_stages"]),
+                    "variance": [_variance(*own) for own in lessons["image_variance"]],
+                },
+                "field": field if any(self.some("filled") + self.some("was_filled")) else None,
+            }
+        )
+
+    def stages(self, by_variable: list[list[Json]]) -> list[list[Json]]:
+        return [
+            [KRIGING_1 | {"kind": "kriging", "terms": list(map(_term, terms))}]
+            if self.settings["method"] == "fill"
+            else []
+            for terms in by_variable
+        ]
+
+    def report(self, chosen: Json) -> Json:
+        keys = ("rmse", "points", "eof_rmse")
+        return {name: f"validation_{name}" for name in ("n", "shrinkage", "time_filter")} | {
+            "rmse": self.each("validation_rmse"),
+            "trial": chosen["trial"],
+            "holdouts": chosen["holdouts"],
+            "converged": bool(chosen["converged"]),
+            "scores": [{key: chosen.get(key + own) for key in keys} for own in self.suffixes],
+        }
+
+    def curves(self) -> Json:
+        splines = {n: n if n in self.held else None for n in ("basis_knots", "basis_splines")}
+        each = "smoothed_coefficients mean mean_coefficients"
+        return (
+            splines
+            | self.take("domain reason reports", "basis_roughness", each)
+            | {
+                "layout": self.layout([self.settings["dim"]], ["curve_weight"] * len(self.names)),
+                "n_unlabelled": self.settings.get("n_unlabelled", 0),
+            }
+        )
+
+    def fpca(self) -> Json:
+        # The number of harmonics that were turned was not kept.
+        rotation = {"method": "varimax", "n": 0} if "rotation" in self.held else None
+        each = "harmonics_coefficients patterns_coefficients gap_model"
+        own = self.take("scale harmonic_smoothing", "basis_points", each)
+        return self.curves() | own | {"modes": self.modes("harmonics", rotation)}
+
+    def fanova(self) -> Json:
+        return self.curves() | self.take(
+            "groups p_value n_units blocked",
+            "shuffled_f curve_group group_size",
+            "effects effects_coefficients effects_error fitted fitted_coefficients f r_squared",
+        )
+
+    def significance(self) -> Json:
+        old = self.settings
+        tested = self.take("", "p_value significant tested_fraction null_fraction")
+        resampled = self.take(
+            "block", "variance_interval fraction_interval congruence", "pattern_interval"
+        )
+        north = "variance variance_fraction effective_samples north_error separated"
+        return self.take("method alpha seed cells gappy", f"{north} observed_variance_fraction") | {
+            "layout": self.layout(),
+            "permutation": tested | {"count": old["permutations"]} if old["permutations"] else None,
+            "bootstrap": resampled | {"count": old["resamples"]} if old["resamples"] else None,
+        }
+
+
+def _term(old: Json) -> Json:
+    covariance = {"weights": old["variances"], "stretch": old["stretch"], "nugget": 1e-4}
+    return old | {
+        "covariance": covariance | {"scales": SCALES_1},
+        "schedule": SCHEDULE_1 | {"iterations": old["iterations"]},
+    }
+
+
+def _variance(typical: float, floors: list[Any], clouds: list[float], empty: list[float]) -> Json:
+    rows = zip(clouds, empty, [None, *floors], strict=True)
+    intercept, *slopes = (dict(zip(("clouds", "empty", "least"), row, strict=True)) for row in rows)
+    named = dict(zip(FEATURES_1, slopes, strict=False))
+    return VARIANCE_1 | {"typical": typical, "intercept": intercept, "slopes": named}
+
+
+def _correlation(clouds: Any, empty: Any) -> Json:
+    mixtures = {"clouds": MIXTURE_1 | {"weights": clouds}, "empty": MIXTURE_1 | {"weights": empty}}
+    return mixtures | {"nearly_empty": 0.03}
+
+
+def _from_1(manifest: Mapping[str, Any], dataset: xr.Dataset) -> Json:
+    old = _Format1(manifest["settings"], dataset)
+    kinds = (old.eofs, old.filled, old.fpca, old.fanova, old.significance)
+    record = {own.__name__: own for own in kinds}[manifest["kind"]]() | {"kind": manifest["kind"]}
+    return {**manifest, "record": record, "sizes": {}, "renamed": {}}
+
+
+STEPS = [_from_1]
+"""Step i takes the manifest of version i + 1 to that of the next."""

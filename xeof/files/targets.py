@@ -1,0 +1,64 @@
+"""Check where outputs will go, before anything is computed."""
+
+import tempfile
+from collections.abc import Sequence
+from contextlib import suppress
+from itertools import combinations
+from pathlib import Path
+
+from xeof.files.fortran import split_name
+from xeof.files.raw import PathLike, find_files, opened
+from xeof.files.writing import check_target
+from xeof.messages import Advice, InputError
+
+
+def check_outputs(
+    outputs: Sequence[Path],
+    inputs: Sequence[PathLike],
+    others: Sequence[PathLike] = (),
+    overwrite: bool = False,
+) -> None:
+    """Raise unless every output can be written without harm.
+
+    `inputs` are files, patterns or folders. `others` are whatever else will be read, such as
+    "mask.nc#sea". Neither is ever replaced, and another file only with `overwrite`.
+
+    >>> with tempfile.NamedTemporaryFile() as file:
+    ...     check_outputs([Path(file.name)], [file.name])  # doctest: +IGNORE_EXCEPTION_DETAIL
+    Traceback (most recent call last):
+    ValueError: in.nc is an input, which is never replaced. Name another.
+    """
+    files = find_files(inputs)
+    read = [*files]
+    for path, _ in map(split_name, others):
+        with suppress(FileNotFoundError):
+            read += find_files(path)
+    for one, other in combinations(outputs, 2):
+        if _overlap(one, other):
+            raise ValueError(f"{one} is named for two outputs. Give each its own file.")
+    for path in outputs:
+        # Resolving a thousand inputs takes a while, and only a Zarr store can hold a new file.
+        if any(_overlap(path, own) for own in read if path.exists() or own.is_dir()):
+            raise ValueError(f"{path} is an input, which is never replaced. Name another.")
+        check_target(path)
+        if path.exists() and not overwrite:
+            raise InputError(f"{path} exists. Replace it with ", Advice("overwrite", True), ".")
+        try:
+            tempfile.TemporaryFile(dir=path.resolve().parent).close()
+        except OSError as error:
+            raise OSError(f"Cannot write {path}: {error.strerror}.") from None
+    # With the output forgotten, a shell turns `*.nc` into inputs of which the last is replaced.
+    if len(inputs) > 1 and outputs and outputs[0].exists():
+        with suppress(OSError), opened(outputs[0]) as output, opened(files[-1]) as last:
+            if output.variables.keys() == last.variables.keys():
+                raise ValueError(
+                    f"{outputs[0]} looks like one more input, which is never replaced. Name an "
+                    "output last."
+                )
+
+
+def _overlap(one: Path, other: Path) -> bool:
+    """Whether they are one file under any names, or one lies within the other."""
+    one, other = one.resolve(), other.resolve()
+    linked = one.exists() and other.exists() and one.samefile(other)
+    return linked or one.is_relative_to(other) or other.is_relative_to(one)

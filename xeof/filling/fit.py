@@ -1,0 +1,110 @@
+"""The record of a fill."""
+
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
+
+import xarray as xr
+
+from xeof.engine import Array, Blocks
+from xeof.fields.labels import Maps
+from xeof.fields.layout import Part
+from xeof.fields.loading import Images, masked
+from xeof.fields.matching import match
+from xeof.filling.lowrank.method import Filling
+from xeof.filling.pipeline import Pipeline
+from xeof.filling.support import Support, supported
+from xeof.filling.tiles.lattice import Lattice
+from xeof.filling.uncertainty.calibration import SingleImages
+from xeof.filling.uncertainty.correlation import Correlation
+from xeof.filling.uncertainty.regional import Uncertain
+from xeof.filling.uncertainty.variance import Variance
+from xeof.filling.validation import Report
+from xeof.modes.applying import applied
+from xeof.modes.fit import ModesFit
+from xeof.records import Later
+
+
+@dataclass(frozen=True, eq=False)
+class FilledField:
+    """All that is as large as the field."""
+
+    filled: Maps
+    was_filled: Maps
+    held_out: Maps
+    error: Later[Maps] | None = None
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class FilledFit(ModesFit):
+    kind: ClassVar[str] = "filled"
+    method: Filling
+    pipeline: Pipeline
+    validation: Report
+    seed: int
+    min_coverage: tuple[float, ...]
+    observed_fraction: Maps
+    error_variance: Later[tuple[Variance, ...]]
+    error_correlation: Later[tuple[Correlation, ...]]
+    single_images: Later[SingleImages]
+    field: FilledField | None
+
+    def need_field(self) -> FilledField:
+        if self.field is None:
+            raise ValueError(
+                "This result was saved with field=False, so it holds only the model. Fill images "
+                "with it, as in result.apply(da)."
+            )
+        return self.field
+
+    def coverage(self, part: Part) -> Array:
+        return self.layout.samples.sort(self.observed_fraction[part.number])
+
+    def observed(self, part: Part) -> xr.Variable:
+        field, mask = self.need_field(), self.analysis_mask[part.number]
+        seen = ~field.was_filled[part.number]
+        return masked(field.filled[part.number], seen if mask is None else seen & mask)
+
+    def observations(self) -> Any:
+        observed = self.field and tuple(map(self.observed, self.layout.parts))
+        return observed and self.layout.wrap(observed, fresh=True)
+
+    def analysed(self, images: Images) -> Blocks | None:
+        return None if self.field else self.pipeline.matrix(images, self.pipeline.predict(images))
+
+    def errors(self) -> Maps:
+        """The standard error of each value."""
+        field = self.need_field()
+        if field.error is not None:
+            return field.error.value
+        return tuple(
+            self.pipeline.error(
+                self.layout, part, self.observed(part), flags, self.coverage(part), model
+            )
+            for part, flags, model in zip(
+                self.layout.parts, field.was_filled, self.error_variance.value, strict=True
+            )
+        )
+
+    def uncertain(self, part: Part) -> Uncertain:
+        return Uncertain(
+            Lattice.of(self.layout, part, self.pipeline.tiling),
+            self.need_field().filled[part.number],
+            self.errors()[part.number],
+            self.coverage(part),
+            self.error_correlation.value[part.number],
+        )
+
+    def apply(self, new: Any, mask: Any) -> xr.Dataset:
+        """Run the pipeline on new images, as it was rehearsed for images with no neighbours."""
+        matched, alone = match(self.layout, new, mask), self.single_images.value
+        lowrank = self.pipeline.lowrank.for_images(matched, self.layout.samples, alone.noise)
+        pipeline = replace(self.pipeline, lowrank=lowrank, stages=alone.stages)
+        layout = replace(matched.layout, samples=replace(matched.layout.samples, times=None))
+        images = Images(layout, matched.sources, matched.values)
+        supports = list(map(Support, self.min_coverage))
+        filled, flags = supported(images, pipeline.predict(images), supports)
+        errors = []
+        for part, source, model in zip(layout.parts, images.sources, alone.variance, strict=True):
+            observed, own = masked(source.observed, part.analysed), flags[part.number]
+            errors.append(pipeline.error(layout, part, observed, own, images.coverage(part), model))
+        return applied(matched, filled=filled, error=tuple(errors), was_filled=flags)

@@ -1,0 +1,141 @@
+"""A covariance that is stationary in space and time, and how it is fitted.
+
+It is a sum of products of kernels in time, y and x. Each kernel is a function of the eigenvalues of
+its axis's Laplacian, so the sum is diagonal in one separable basis: the cosine basis where steps
+are even.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+
+from xeof.engine import Array
+from xeof.filling.tiles.tile import Positions, shifted
+
+STRETCHES = (1, 0.7, 1.4, 0.5, 2)
+"""Lengths along y over lengths along x."""
+DIFFERENCES = [(0, 0), *((lag, 1) for lag in (1, 2, 4, 8, 16, 32, 64)), (1, 2), (2, 2), (4, 2)]
+"""The lag and the order of each difference whose variance is fitted."""
+VALUES_PER_VARIANCE = 60_000
+FEWEST_VALUES = 100
+_FREQUENCIES = np.pi * (np.arange(2048) + 0.5) / 2048
+_EIGENVALUES = 4 * np.sin(_FREQUENCIES / 2) ** 2
+
+
+@dataclass(frozen=True)
+class Scales:
+    """The scales of the kernels, in steps."""
+
+    memories: tuple[float, ...]
+    """e-folding times of the rough kernels in time."""
+    durations: tuple[float, ...]
+    """Widths of the smooth kernels in time."""
+    lengths: tuple[float, ...]
+
+    def spectra(self, axis: int, eigenvalues: Array, stretch: float) -> Array:
+        """(kernel, eigenvalue): spectra of unit variance on an endless, even axis."""
+        from scipy.special import i0e
+
+        widths = np.array(self.lengths if axis else self.durations)
+        squares = (widths * stretch ** (0, 0.5, -0.5)[axis])[:, None] ** 2
+        smooth = np.exp(-np.minimum(squares * eigenvalues / 2, 30)) / i0e(squares)
+        if axis:
+            return smooth
+        memory = np.exp(-1 / np.array(self.memories)[:, None])
+        return np.vstack([(1 - memory**2) / ((1 - memory) ** 2 + memory * eigenvalues), smooth])
+
+
+SCALES = Scales(
+    memories=(1e-3, 1, 3, 10, 30, 300),
+    durations=(1.2, 3, 8),
+    lengths=(0, 0.7, 1.2, 2, 3.5, 6, 11, 20, 40, 80),
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Covariance:
+    scales: Scales
+    weights: Array
+    """The variance of each (kernel in time, length in space)."""
+    stretch: float
+    nugget: float = 1e-4
+    """White noise on top, as a share of the whole variance."""
+
+    def spectrum(self, eigenvalues: Sequence[Array | None]) -> Array:
+        """The variance of each (time, y, x) basis function, with size 1 on unrelated axes."""
+        time, y, x = (
+            np.ones((self.weights.shape[min(axis, 1)], 1))
+            if own is None
+            else np.minimum(self.scales.spectra(axis, own, self.stretch), len(own))
+            for axis, own in enumerate(eigenvalues)
+        )
+        space = (y[:, :, None] * x[:, None] + 1e-12).astype(np.float32)
+        spectrum = np.tensordot((time.T @ self.weights + 1e-12).astype(np.float32), space, 1)
+        return spectrum + np.float32(self.nugget * self.weights.sum())
+
+
+def fit_covariance(fields: Sequence[tuple[Array, Positions]]) -> Covariance:
+    """Match the variances of differences in time and space, in relative terms.
+
+    Interpolation depends most on the small scales, which differences isolate whatever the gaps.
+    Each variance is linear in the weights, which non-negative least squares then gives.
+    """
+    from scipy.optimize import nnls
+
+    sums: dict[tuple[int, int, int], Array] = defaultdict(lambda: np.zeros(2))
+    stride = max(1, sum(np.count_nonzero(v == v) for v, _ in fields) // VALUES_PER_VARIANCE)
+    for values, positions in fields:
+        for in_time, change in _differences(values, 0, positions[0]):
+            change = change[in_time % stride % len(change) :: stride]
+            for axis in (1, 2):
+                for in_space, both in _differences(change, axis, positions[axis]):
+                    squares = np.fmax(both * both, 0)
+                    count = np.count_nonzero(both == both)
+                    sums[in_time, axis if in_space else 1, in_space] += squares.sum(), count
+    usable = {key: total / count for key, (total, count) in sums.items() if count >= FEWEST_VALUES}
+    usable = {key: variance for key, variance in usable.items() if variance > 1e-12}
+    weights = np.zeros((len(SCALES.memories) + len(SCALES.durations), len(SCALES.lengths)))
+    if not usable:
+        weights[0, 0] = 1
+        return Covariance(SCALES, weights, 1)
+
+    in_time, axes, in_space = np.array(list(usable)).T
+    lags = np.maximum([lag for lag, _ in DIFFERENCES], 1)
+    trust = (lags[in_time] * lags[in_space]) ** -0.25
+    scale = trust / np.array(list(usable.values()))
+    fits = []
+    for stretch in STRETCHES if len(set(axes[in_space > 0])) == 2 else (1,):
+        time = _responses(SCALES, 0, 1)[in_time, : None if in_time.any() else 1]
+        space = np.stack([_responses(SCALES, 1, stretch), _responses(SCALES, 2, stretch)])[
+            axes - 1, in_space
+        ]
+        space = space[:, : None if in_space.any() else 1]
+        design = (time[:, :, None] * space[:, None]).reshape(len(scale), -1)
+        solution, misfit = nnls(design * scale[:, None], trust, maxiter=5000)
+        fits.append((misfit, stretch, solution.reshape(time.shape[1], -1)))
+    _, stretch, solution = min(fits, key=lambda fit: fit[0])
+    weights[: solution.shape[0], : solution.shape[1]] = solution
+    return Covariance(SCALES, weights, stretch)
+
+
+def _differences(values: Array, axis: int, places: Array | None) -> Iterator[tuple[int, Array]]:
+    """Each of `DIFFERENCES` that fits along an axis, with its number."""
+    for number, (lag, order) in enumerate(DIFFERENCES):
+        if order and (places is None or 2 * lag * order > len(places)):
+            continue
+        change = values
+        for _ in range(order):
+            assert places is not None
+            first, second = shifted(change, axis, lag, places)
+            change = second - first
+        yield number, change
+
+
+@lru_cache(16)
+def _responses(scales: Scales, axis: int, stretch: float) -> Array:
+    """(difference, kernel): the variance of each difference under each kernel."""
+    gains = [(2 * np.sin(lag * _FREQUENCIES / 2)) ** (2 * order) for lag, order in DIFFERENCES]
+    return np.array(gains) @ scales.spectra(axis, _EIGENVALUES, stretch).T / len(_FREQUENCIES)

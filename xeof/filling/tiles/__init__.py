@@ -1,0 +1,1 @@
+"""A field as images that have neighbours, cut into tiles."""

@@ -1,0 +1,48 @@
+"""Put estimates into the gaps of images, and label them like new data."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import xarray as xr
+
+from xeof.fields.labels import Maps, applied_name, refuse_taken, side_by_side
+from xeof.fields.matching import Matched, match
+from xeof.modes.fit import ModesFit
+from xeof.modes.projection import expand
+
+
+def apply_modes(fit: ModesFit, new: Any, mask: Any) -> xr.Dataset:
+    """`Result.apply`: each gap gets the reconstruction from its image's projected PCs."""
+    matched = match(fit.layout, new, mask, hidden=fit.analysis_mask)
+    guesses = expand(fit, matched.layout, fit.project(fit.anomalies(matched)), slice(None), True)
+    kept = []
+    for part, source, guess in zip(fit.layout.parts, matched.sources, guesses, strict=True):
+        given = source.data.variable
+        kept.append(keep_unfilled(given.fillna(guess), given, part.attrs, [source.mask]))
+    filled, flags = zip(*kept, strict=True)
+    return applied(matched, filled=filled, was_filled=flags)
+
+
+def keep_unfilled(
+    complete: xr.Variable, given: xr.Variable, attrs: Any, conditions: Sequence[xr.Variable | None]
+) -> tuple[xr.Variable, xr.Variable]:
+    """`complete` where all conditions hold and `given` elsewhere, and flags for the estimates."""
+    filled = complete
+    for condition in conditions:
+        filled = filled if condition is None else filled.where(condition, given)
+    filled = xr.Variable(filled.dims, filled.data, attrs).transpose(*given.dims)
+    flags = (filled == filled) & (given != given)
+    flags.attrs = {"long_name": "whether the value was filled"}
+    return filled, flags
+
+
+def applied(matched: Matched, **members: Maps) -> xr.Dataset:
+    """The members on the new data's own grid. For a Dataset, names begin with the variable's."""
+    variables, coords = dict[Any, xr.Variable](), xr.Dataset()
+    for part in matched.layout.parts:
+        for member, own in members.items():
+            name = applied_name(part.name, member) if matched.layout.is_dataset else member
+            refuse_taken([name], variables)
+            array = matched.restore(part.number, own[part.number])
+            variables[name], coords = array.variable, coords.assign_coords(array.coords)
+    return side_by_side(variables, coords)[0]
