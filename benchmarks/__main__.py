@@ -6,8 +6,9 @@ import pkgutil
 
 import benchmarks
 
-HELPERS = ("__main__", "common", "peers")
-DEFAULT = ("accuracy", "speed")
+HELPERS = ("__main__", "common", "peers", "synthetic")
+DEFAULT = ("speed", "speed_records", "accuracy")
+"""The one that needs no real records comes first, since their absence ends the run."""
 
 if __name__ == "__main__":
     known = [m.name for m in pkgutil.iter_modules(benchmarks.__path__) if m.name not in HELPERS]

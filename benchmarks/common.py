@@ -1,7 +1,6 @@
 """Inputs, timing and tables for all benchmarks."""
 
 import os
-import runpy
 import sys
 import time
 import tracemalloc
@@ -11,20 +10,19 @@ import numpy as np
 import xarray as xr
 
 from benchmarks.peers import HOLDOUT
+from benchmarks.synthetic import cloudy_field as cloudy_field
 
 
 def shared(*parts):
-    """A path in the folder of real records. Exits, saying why, where that is absent."""
+    """The path of a real record. If it is absent, the run fails and says what to set."""
     folder = Path(os.environ.get("XEOF_TEST_DATA", Path(__file__).parents[2] / "shared"))
-    if not folder.is_dir():
-        print(f"Skipped: no real records at {folder}. Set XEOF_TEST_DATA to their folder.")
-        sys.exit(0)
-    return folder.joinpath(*parts)
-
-
-def cloudy_field(times, ny, nx, seed=0):
-    """A Dataset of `observed`, half hidden under clouds, and the noise-free `truth`."""
-    return runpy.run_path(shared("tools", "cloudy_field.py"))["cloudy_field"](times, ny, nx, seed)
+    path = folder.joinpath(*parts)
+    if not path.exists():
+        sys.exit(
+            f"This benchmark needs a real record, and {path} does not exist. "
+            f"Set XEOF_TEST_DATA to the folder that holds {Path(*parts)}."
+        )
+    return path
 
 
 def timed(call, repeats=3):
@@ -61,8 +59,9 @@ def table(title, header, rows):
 
 def holdout_cases():
     """The name, the observations and the withheld values of each real record."""
-    for name in HOLDOUT:
-        data = xr.load_dataset(shared("holdout", f"{name}.nc"))
+    paths = {name: shared("holdout", f"{name}.nc") for name in HOLDOUT}
+    for name, path in paths.items():
+        data = xr.load_dataset(path)
         yield name, data["observed"], data["withheld"]
 
 

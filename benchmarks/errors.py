@@ -3,7 +3,7 @@
 import numpy as np
 
 import xeof
-from benchmarks.common import cloudy_field, holdout_cases, table
+from benchmarks.common import holdout_cases, table
 
 COMPLETE = {"ostia_sst": "QS", "uk_t2m": "D"}
 
@@ -80,19 +80,6 @@ def mean_rows(results):
             yield name, freq or "each step", *np.concatenate(hits, axis=1).mean(axis=1)
 
 
-def outlier_rows():
-    for shape in ((120, 80, 80), (365, 60, 60), (365, 200, 200)):
-        field = cloudy_field(*shape)
-        clean = field["observed"]
-        spread = float((clean - field["truth"]).std())
-        gaps = clean.isnull().rolling(lat=3, lon=3, center=True, min_periods=1).max() > 0
-        rng = np.random.default_rng(0)
-        spikes = clean.notnull() & gaps & (rng.random(shape) < 0.01)
-        mask = xeof.dineof(clean - 5 * spread * spikes).outliers()["mask"]
-        shares = (float(mask.where(kind).mean()) for kind in (spikes, clean.notnull() & ~spikes))
-        yield " x ".join(map(str, shape)), *shares
-
-
 def main():
     results = {}
     header = ["Record", "`dineof`", "`fill`", "Top over bottom fifth", "Every 7th image hidden"]
@@ -100,4 +87,3 @@ def main():
     table("Share of withheld values within 1.96 errors", header, value_rows(results))
     header = ["Record", "Mean over", "`error`", "`independent_error`"]
     table("Share of regional means within 1.96 errors", header, mean_rows(results))
-    table("Outliers", ["Field", "Spikes flagged", "Clean values flagged"], outlier_rows())

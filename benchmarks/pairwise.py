@@ -79,7 +79,8 @@ def large():
 def main():
     header = ["Method", "Best (modes)", "sinkr's best", "All 50 modes", "sinkr's, all 50"]
     table("RMSE on the Beckers-Rixen field", header, errors())
-    header = ["Method", "xeof, s", "On dask, s", "Baseline", "s", "Speed-up", "Vectors differ by"]
+    header = ["Method", "xeof (s)", "On dask (s)", "Baseline", "Baseline (s)"]
+    header += ["Times faster", "Vectors differ by"]
     table("Ten modes of 365 x 100 x 100, half cloudy", header, speeds())
     header = ["Field", "Seconds", "Peak memory, GB", "The whole float64 matrix, GB"]
     table("Ten LSEOF modes of a large field", header, large())

@@ -1,4 +1,4 @@
-"""`dineof`, `fill` and `pca` beside their peers. pyDINEOF takes most of the ten minutes."""
+"""`dineof`, `fill` and `pca` beside their peers on synthetic fields. pyDINEOF takes minutes."""
 
 import warnings
 from functools import partial
@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 import xeof
-from benchmarks.common import cloudy_field, holdout_cases, peak_bytes, rmse, table, timed
+from benchmarks.common import cloudy_field, peak_bytes, rmse, table, timed
 from benchmarks.peers import pydineof
 
 FIELDS = ((365, 200, 200, 0), (120, 250, 160, 2), (500, 60, 80, 3))
@@ -38,16 +38,6 @@ def filling_rows():
             yield size, name, theirs, ours, theirs / ours, rmse(filled, truth) / their_error, memory
 
 
-def record_rows():
-    times = []
-    for name, observed, _ in holdout_cases():
-        theirs = timed(partial(pydineof, observed, 30), repeats=1)[0]
-        times.append((theirs, timed(partial(by_dineof, observed))[0]))
-        yield name, *times[-1], np.divide(*times[-1])
-    total = np.sum(times, axis=0)
-    yield "Total", *total, np.divide(*total)
-
-
 def by_xeofs(field):
     from xeofs.single import EOF
 
@@ -76,9 +66,8 @@ def pca_rows():
 
 
 def main():
-    header = ["Field", "Call", "pyDINEOF (s)", "xeof (s)", "Times faster", "RMSE ratio", "Memory"]
+    header = ["Field", "Call", "pyDINEOF (s)", "xeof (s)", "Times faster"]
+    header += ["RMSE over pyDINEOF's", "Memory over field size"]
     table("Cloudy fields", header, filling_rows())
-    header = ["Record", "pyDINEOF (s)", "`dineof()` (s)", "Times faster"]
-    table("Real records", header, record_rows())
     header = ["Field", "In", "xeofs (s)", "eofs (s)", "`pca(10)` (s)", "Times faster"]
     table("Complete fields", header, pca_rows())
