@@ -110,7 +110,7 @@ def footprint(paths):
             field = opened(paths["1 GB"])[:, :side, :side]
             peak = peak_bytes(lambda field=field: dineof(field))
             yield f"`dineof(20)` on 365 x {side} x {side}", scheduler(), round(peak / 1e6)
-        blocks = load_field(opened(paths["70 MB"])[:4]).values
+        blocks = load_field(opened(paths["70 MB"])[:4], {}).values
         for label in ("50 passes", "50 more"):
             peak = peak_bytes(lambda: [mean_of(blocks) for _ in range(50)])
             yield label, scheduler(), round(peak / 1e6)
@@ -145,7 +145,7 @@ def unit_costs(paths):
         yield "`pca(10)` on two workers", timed(lambda: lazy.eof.pca(10))[0], "s"
         for count in (4, 256):
             with patch.object(cluster, "FEWEST_BLOCKS", count):
-                blocks = load_field(field[:4, :16, :16].fillna(0).chunk()).values
+                blocks = load_field(field[:4, :16, :16].fillna(0).chunk(), {}).values
             trip = timed(lambda blocks=blocks: mean_of(blocks))[0]
             yield f"a round trip to {len(blocks.parts)} tiny blocks", 1e3 * trip, "ms"
 

@@ -1,14 +1,13 @@
 """`xeof.compare`: fit LSEOF, RSEOF and DINEOF to the same values, and score each truncation."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 import xarray as xr
 
 from xeof.engine import Array, Blocks, Partial, PerCell
-from xeof.fields.anomalies import Anomalies, Removals, removals_of
+from xeof.fields.anomalies import Anomalies, removals_of
 from xeof.fields.grid import align
 from xeof.fields.labels import Maps, describe, numbering, refuse_taken
 from xeof.fields.layout import Layout
@@ -16,28 +15,19 @@ from xeof.fields.loading import Field, load_field, prepared
 from xeof.fields.sampling import sample_cells
 from xeof.fields.units import check_units
 from xeof.files.writing import writable
-from xeof.filling.fitting import DINEOF, Options
+from xeof.filling.fitting import DINEOF
 from xeof.filling.holdout import need_some
+from xeof.filling.lowrank.fitting import Request
 from xeof.filling.lowrank.stage import LowRank
 from xeof.filling.validation import holdout_of
+from xeof.keywords import HoldoutKeywords
 from xeof.linalg.masked import split_gaps
 from xeof.linalg.svd import leading_modes
 from xeof.messages import InputWarning, warn
 from xeof.modes.fit import count_modes
 from xeof.modes.pairwise.methods import most_cells
 from xeof.modes.pairwise.solver import Gappy, direct, recursive
-from xeof.parameters import (
-    Anomaly,
-    Data,
-    Dims,
-    Each,
-    Mask,
-    Period,
-    Transform,
-    Validation,
-    Weights,
-    checked,
-)
+from xeof.parameters import Data, checked
 from xeof.progress import progress_bar
 
 ALGORITHMS = ("lseof", "rseof", "dineof")
@@ -53,21 +43,8 @@ def compare(
     truth: Data | None = None,
     *,
     n: int | None = None,
-    dim: Dims = None,
-    weights: Weights = "auto",
-    center: Each[bool] = True,
-    standardize: Each[bool] = False,
-    anomaly: Anomaly = None,
-    base_period: Period = None,
-    detrend: Each[bool] = False,
-    mask: Mask = None,
-    transform: Transform = None,
-    validation: Validation = None,
     max_cells: int | None = None,
-    seed: int = 0,
-    tol: float | None = None,
-    max_iter: int | None = None,
-    progress: bool | None = None,
+    **keywords: Unpack[HoldoutKeywords],
 ) -> xr.Dataset:
     """The error of LSEOF, RSEOF and DINEOF against the number of modes (Taylor et al. 2013).
 
@@ -109,19 +86,19 @@ def compare(
     >>> rmse.min("n").idxmin("algorithm").item(), int(rmse.sel(algorithm="lseof").idxmin())
     ('dineof', 4)
     """
-    if truth is not None and validation is not None:
+    if truth is not None and keywords["validation"] is not None:
         raise ValueError(
             "With a truth nothing is held out. Give one of the two, as in compare(truth=complete) "
             "or compare(validation='random')."
         )
-    whole = load_field(data, dim, weights, mask, transform)
+    whole = load_field(data, keywords)
     refuse_taken(["algorithm", "n"], whole.layout.taken)
-    removals = removals_of(whole.layout, center, standardize, anomaly, base_period, detrend)
-    rng, limit = np.random.default_rng(seed), most_cells(whole.layout.samples.size)
+    removals = removals_of(whole.layout, keywords)
+    rng, limit = np.random.default_rng(keywords["seed"]), most_cells(whole.layout.samples.size)
     default = MOST_UNSAMPLED if len(whole.count) <= MOST_UNSAMPLED else SAMPLED_CELLS
     field = _sample_of(whole, min(max_cells or default, limit), rng)
     if truth is None:
-        field, target = _hold_out(field, validation, rng)
+        field, target = _hold_out(field, keywords["validation"], rng)
     else:
         target = _read_truth(field, truth)
     n = count_modes(field, removals, n, DEFAULT_MODES, "compare")
@@ -132,9 +109,9 @@ def compare(
             f"them. max_cells sets the size of the sample, up to {limit:,}."
         )
         warn(InputWarning(text))
-    with progress_bar(progress, "compare") as bar:
-        options = Options(seed=seed, tol=tol, max_iter=max_iter)
-        fits = _fit_each(field, removals, n, options, bar.update)
+    with progress_bar(keywords["progress"], "compare") as bar:
+        request = DINEOF.request(field, None, keywords | {"validation": None}, bar.update)
+        fits = _fit_each(field, n, request)
     return _label(field, fits, target, "holdout" if truth is None else "truth", len(whole.count))
 
 
@@ -198,7 +175,9 @@ def _read_truth(field: Field, truth: Any) -> Array:
         values = align(prepared(own), source.data, "truth", dims).variable.transpose(*part.dims)
         values = values if source.mask is None else values.where(source.mask)
         labelled = xr.DataArray(values, source.data.coords, name="truth")
-        known = load_field(labelled, layout.samples.dims, None, None, "log" if part.log else None)
+        known = load_field(
+            labelled, {"dim": layout.samples.dims, "transform": "log" if part.log else None}
+        )
         _, here, there = np.intersect1d(part.valid, known.layout.parts[0].valid, True, True)
         if not here.size:
             raise ValueError(
@@ -208,11 +187,13 @@ def _read_truth(field: Field, truth: Any) -> Array:
     return matrix
 
 
-def _fit_each(
-    field: Field, removals: Removals, n: int, options: Options, tick: Callable[[], object]
-) -> list[Truncated]:
+def _fit_each(field: Field, n: int, request: Request) -> list[Truncated]:
     """One fit of `n` modes for each of `ALGORITHMS`. DINEOF's are the EOFs of its filled field."""
-    lowrank = LowRank.fit(field, removals, options.request(field, removals, DINEOF, tick))[0]
+    lowrank, removals, tick = (
+        LowRank.fit(field, request)[0],
+        request.removals,
+        request.stopping.tick,
+    )
     filled = Anomalies.of(field, removals, lowrank.view(field))
     modes = leading_modes(filled.blocks, field.area, n, field.layout.samples.size - 1)
 

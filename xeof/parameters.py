@@ -2,32 +2,22 @@
 
 import inspect
 import math
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from datetime import timedelta
 from functools import wraps
+from inspect import Parameter
 from numbers import Integral, Real
 from textwrap import dedent
-from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar, cast
+from typing import Any, NamedTuple, TypeVar, cast, get_args
 
 import numpy as np
 import xarray as xr
 
+from xeof.keywords import DEFAULTS, FILLING_PARAMETERS, SHARED_PARAMETERS
 from xeof.messages import Advice, Option, ParameterError
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Data = TypeVar("Data", xr.DataArray, xr.Dataset)
-T = TypeVar("T")
-Each: TypeAlias = T | Mapping[Any, T]
-"""One value for all the variables of a Dataset, or a value for each."""
-Dims = Hashable | Sequence[Hashable] | None
-Weights = Each[str | xr.DataArray | None]
-Mask = Each[str | xr.DataArray | None]
-Transform = Each[Literal["log"] | None]
-Anomaly = Each[Literal["month", "dayofyear"] | None]
-Period = Each[tuple[Any, Any] | slice | None]
-Bounds = Each[tuple[float | None, float | None] | None]
-Gap = int | str | timedelta | np.timedelta64 | None
-Validation = Literal["clouds", "random"] | Each[xr.DataArray] | None
 
 
 class Rule(NamedTuple):
@@ -42,10 +32,10 @@ class Rule(NamedTuple):
     def each(self) -> "Rule":
         return self._replace(by_variable=True)
 
-    def check(self, name: str, value: Any, call: str = "", why: str = "") -> None:
+    def check(self, name: str, value: Any, call: str = "", why: str = "", before: str = "") -> None:
         """Raise an error that shows a valid `call`, unless the value passes."""
         if not self.accepts(value):
-            python = f"{call}({name}={self.example!r})" if call else None
+            python = f"{call}({before}{name}={self.example!r})" if call else None
             fault = f" {why or 'must be ' + self.wanted}, as in "
             raise ParameterError(
                 Option(name, value), fault, Advice(name, self.example, python), "."
@@ -140,87 +130,50 @@ RULES = {
 }
 """By name. Labelled arrays, such as `mask` and `weights`, are checked where they meet the grid."""
 
-SHARED_PARAMETERS = """\
-dim : str or tuple of str, optional
-    The sample dimension, found by CF attributes, type or name if not given. A tuple such as
-    ``("member", "time")`` pools samples.
-weights : "auto", None or DataArray
-    Cell areas. "auto" takes a cell-area coordinate, else cos(latitude) times the grid spacing,
-    else none.
-center : bool
-    Remove each cell's mean.
-standardize : bool
-    Divide each cell by its standard deviation.
-anomaly : "month" or "dayofyear", optional
-    Remove each cell's climatology.
-base_period : (start, end), optional
-    The dates that the mean or the climatology is taken over, such as ``("1991", "2020")``.
-detrend : bool
-    Remove each cell's linear trend.
-mask : DataArray, optional
-    True where the field is analysed. It may vary in time.
-transform : "log", optional
-    Analyse the natural log. For a Dataset, each keyword from `weights` to this one may be a dict
-    by variable."""
-FILLING_PARAMETERS = """\
-bounds : (low, high), optional
-    Physical limits for filled values. Either may be None. For a Dataset, this and the next three
-    may be dicts by variable.
-min_coverage : float
-    Leave the gaps of an image open if less than this share of it was observed.
-max_gap : int or duration, optional
-    Leave a cell's gap open if it lasts more than this many samples, or if the observations on
-    either side are further apart than a duration such as ``"10D"``.
-validation : "clouds", "random" or DataArray, optional
-    Which observations are held out to choose the settings. By default cloud shapes, or 1% of
-    random points if `classic`. They are all put back for the final fit.
-seed : int
-    Seeds the holdout.
-tol, max_iter : optional
-    Stop when the misfit to the observations changes by less than this share (0.005), or if
-    `classic`, the gaps by less than this many standard deviations (0.001). Warn if that takes
-    more than `max_iter` iterations (100, or 300 if `classic`).
-progress : bool, optional
-    Show a progress bar. By default, only on a terminal or in a notebook."""
-
 
 def checked(**own: Rule) -> Callable[[Function], Function]:
     """Check a function's arguments by `RULES`, or by its `own` where a name means something else.
 
-    None passes where it is the default. The common keywords are written into the docstring, in
-    place of "{shared}" and "{filling}".
+    None passes where it is the default. `**keywords: Unpack[...]` are spelled out in the signature
+    and always passed. Their text takes the place of "{shared}" and "{filling}" in the docstring.
     """
 
     def decorate(function: Function) -> Function:
-        signature, rules = inspect.signature(function), RULES | own
+        signature, rules = _spelled_out(inspect.signature(function)), RULES | own
+        needed = [p.name for p in signature.parameters.values() if p.default is p.empty]
+        start = "".join(f"{name}, " for name in needed if name not in ("self", "data"))
 
         @wraps(function)
         def call(*args: Any, **kwargs: Any) -> Any:
-            for name, given in (*zip(signature.parameters, args, strict=False), *kwargs.items()):
-                if name in rules and name in signature.parameters:
-                    each = rules[name].by_variable and isinstance(given, Mapping)
-                    for value in given.values() if each else [given]:
-                        if value is not None or signature.parameters[name].default is not None:
-                            rules[name].check(name, value, function.__name__)
-            return function(*args, **kwargs)
+            try:
+                bound = signature.bind(*args, **kwargs)
+            except TypeError as error:
+                raise TypeError(f"{function.__name__}() {error}") from None
+            for name in filter(rules.__contains__, bound.arguments):
+                rule, given = rules[name], bound.arguments[name]
+                for value in (
+                    given.values() if rule.by_variable and isinstance(given, Mapping) else [given]
+                ):
+                    if value is not None or signature.parameters[name].default is not None:
+                        rule.check(name, value, function.__name__, before=start)
+            bound.apply_defaults()
+            return function(*bound.args, **bound.kwargs)
 
         summary, _, body = (function.__doc__ or "").partition("\n")
         body = dedent(body).replace("{shared}", SHARED_PARAMETERS)
         call.__doc__ = f"{summary}\n{body}".replace("{filling}", FILLING_PARAMETERS)
+        call.__signature__ = signature  # type: ignore[attr-defined]
         return cast(Function, call)
 
     return decorate
 
 
-def by_variable(
-    option: Any, name: str, names: Sequence[Hashable], default: Any = None
-) -> list[Any]:
-    """An option's value for each variable. One that a dict leaves out gets the `default`."""
-    if not isinstance(option, Mapping):
-        return [option] * len(names)
-    if not set(option) <= set(names):
-        raise ValueError(
-            f"{name} names {list(option)}, but the variables analysed are {list(names)}. "
-            f"For example: {name}={{{names[0]!r}: ...}}."
+def _spelled_out(signature: inspect.Signature) -> inspect.Signature:
+    *named, last = signature.parameters.values()
+    if last.kind is not Parameter.VAR_KEYWORD:
+        return signature
+    for name, hint in get_args(last.annotation)[0].__annotations__.items():
+        named.append(
+            Parameter(name, Parameter.KEYWORD_ONLY, default=DEFAULTS.get(name), annotation=hint)
         )
-    return [option.get(own, default) for own in names]
+    return signature.replace(parameters=named)

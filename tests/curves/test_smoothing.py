@@ -10,8 +10,8 @@ from scipy.interpolate import BSpline
 
 from tests.support.curves import TEMPERATURE, cycles, labels, with_runs_removed
 from tests.support.fields import rmse
-from xeof.curves.basis import fourier, splines
 from xeof.curves.fpca import fpca
+from xeof.curves.smoothing.basis import fourier, splines
 
 DEPTH = labels("depth", np.geomspace(1, 2000, 40), units="m")
 
@@ -41,7 +41,10 @@ def test_splines_solve_the_penalised_problem_and_gcv_finds_its_minimum():
     noise = np.random.default_rng(1).normal(0, 0.3, (8, 80))
     curves = xr.DataArray(np.sin(x) + noise, {"x": x}, ("site", "x"))
     result = fpca(curves, 1, dim="x", n_basis=20)
-    plain, fine = BSpline(result.fit.frame.basis.spline[0], np.eye(20), 3), np.linspace(x[0], x[-1], 20001)
+    plain, fine = (
+        BSpline(result.fit.frame.basis.spline[0], np.eye(20), 3),
+        np.linspace(x[0], x[-1], 20001),
+    )
     design, curvature = plain(x), plain(fine, 2)
     penalty = curvature.T @ curvature * (fine[1] - fine[0])
 

@@ -1,7 +1,7 @@
 """`xeof.fanova`."""
 
 from collections.abc import Hashable, Mapping
-from typing import Any, Literal
+from typing import Unpack
 
 import numpy as np
 import xarray as xr
@@ -10,10 +10,11 @@ from xeof.curves.anova import anova
 from xeof.curves.fanova_result import FANOVAResult
 from xeof.curves.fit import GROUP, FanovaFit
 from xeof.curves.groups import block_numbers, numbered
-from xeof.curves.reading import Choices, Curves, curve_variables, read_curves, smooth
+from xeof.curves.reading import Curves, curve_variables, read_curves, smooth
 from xeof.engine import Array, single_threaded_blas
 from xeof.fields.labels import describe, refuse_taken
-from xeof.parameters import Data, Mask, Transform, Weights, checked
+from xeof.keywords import CurveKeywords
+from xeof.parameters import Data, checked
 
 
 @checked()
@@ -21,17 +22,10 @@ def fanova(
     data: Data,
     groups: str | xr.DataArray,
     *,
-    dim: Hashable = None,
     blocks: str | xr.DataArray | Mapping[Hashable, int] | None = None,
     permutations: int = 999,
     seed: int = 0,
-    basis: Literal["fourier", "bspline"] | None = None,
-    n_basis: int | None = None,
-    period: Any = None,
-    smoothing: Any = None,
-    weights: Weights = "auto",
-    mask: Mask = None,
-    transform: Transform = None,
+    **keywords: Unpack[CurveKeywords],
 ) -> FANOVAResult[Data]:
     """Functional ANOVA: curve = mean + effect of its group + residual, with effects summing to 0.
 
@@ -59,15 +53,12 @@ def fanova(
     >>> result.effects.dims, result.p_value < 0.05
     (('late', 'x'), True)
     """
-    choices = Choices(basis, n_basis, period, smoothing)
-    (like, *_), dim = curve_variables(data, dim)
+    (like, *_), dim = curve_variables(data, keywords["dim"])
     positions, labels, name = numbered(groups, "groups", data, like, dim)
     block = None if blocks is None else block_numbers(blocks, data, like, dim)
     _check_groups(len(labels), np.inf, "curves")
     labelled = positions >= 0
-    curves: Curves = read_curves(
-        data, dim, weights, mask, transform, None if labelled.all() else labelled
-    )
+    curves: Curves = read_curves(data, keywords, None if labelled.all() else labelled)
 
     # Curves of no area have no say, and the rest are shuffled in the order of sorted labels.
     first, area = curves.layout.parts[0], curves.area
@@ -84,7 +75,7 @@ def fanova(
     unit = None if block is None else _units(first.gather(block)[used], group[used])
 
     with single_threaded_blas():
-        smoothed = smooth(curves, choices)
+        smoothed = smooth(curves, keywords)
     frame, coefficients = smoothed.frame, smoothed.coefficients[used]
     found = anova(
         coefficients, area[used], group[used], unit, frame.design, int(permutations), seed

@@ -1,8 +1,6 @@
 """The result of functional ANOVA."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -12,10 +10,8 @@ from xeof.curves.result import CurveResult
 from xeof.fields.labels import Maps
 from xeof.parameters import Data, checked
 from xeof.plots.curves import fanova_summary
+from xeof.plots.types import Figure
 from xeof.results import Facts
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 
 class FANOVAResult(CurveResult[Data], of=FanovaFit):

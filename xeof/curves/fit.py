@@ -10,7 +10,7 @@ import numpy as np
 import xarray as xr
 
 from xeof.curves.axis import as_numbers, coordinate
-from xeof.curves.basis import Basis
+from xeof.curves.smoothing.basis import Basis
 from xeof.engine import Array
 from xeof.fields.labels import Maps
 from xeof.fields.layout import Layout, Part

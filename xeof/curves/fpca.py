@@ -1,7 +1,6 @@
 """`xeof.fpca`."""
 
-from collections.abc import Hashable
-from typing import Any, Literal
+from typing import Unpack
 
 import numpy as np
 import xarray as xr
@@ -9,12 +8,13 @@ import xarray as xr
 from xeof.curves.fit import FUNCTION, FpcaFit, spread_out, stacked
 from xeof.curves.fpca_result import FPCAResult
 from xeof.curves.harmonics import harmonics, scatter
-from xeof.curves.reading import Choices, Curves, read_curves, smooth
+from xeof.curves.reading import Curves, read_curves, smooth
 from xeof.curves.scores import modal_fields, scores_of, signs_of
 from xeof.engine import Array, single_threaded_blas
 from xeof.fields.cf import vector_groups
 from xeof.fields.labels import describe, numbering, refuse_taken
-from xeof.parameters import Data, Mask, Transform, Weights, checked, whole
+from xeof.keywords import CurveKeywords
+from xeof.parameters import Data, checked, whole
 
 DEFAULT_MODES = 4
 
@@ -24,15 +24,8 @@ def fpca(
     data: Data,
     n: int | None = None,
     *,
-    dim: Hashable = None,
-    basis: Literal["fourier", "bspline"] | None = None,
-    n_basis: int | None = None,
-    period: Any = None,
-    smoothing: Any = None,
     harmonic_smoothing: float = 0,
-    weights: Weights = "auto",
-    mask: Mask = None,
-    transform: Transform = None,
+    **keywords: Unpack[CurveKeywords],
 ) -> FPCAResult[Data]:
     """Functional PCA of the curves that run along `dim`. Every other dimension counts curves.
 
@@ -71,8 +64,7 @@ def fpca(
     >>> result.evaluate([1.0, 1.5, 2.0]).shape
     (2, 3)
     """
-    choices = Choices(basis, n_basis, period, smoothing)
-    curves = read_curves(data, dim, weights, mask, transform)
+    curves = read_curves(data, keywords)
     refuse_taken(["mode", "unrotated_mode"], curves.layout.taken)
     area, penalty = curves.area, float(harmonic_smoothing)
     count = int(np.count_nonzero(area))
@@ -82,7 +74,7 @@ def fpca(
             "Join several along another dimension, as with xr.concat(curves, 'station')."
         )
     with single_threaded_blas():
-        smoothed = smooth(curves, choices)
+        smoothed = smooth(curves, keywords)
         shape = smoothed.coefficients.shape[1:]
         flat = smoothed.coefficients.reshape(len(area), -1)
         most = min(count - 1, flat.shape[1])

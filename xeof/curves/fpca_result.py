@@ -1,9 +1,7 @@
 """The result of functional PCA."""
 
-from __future__ import annotations
-
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 import xarray as xr
@@ -15,11 +13,9 @@ from xeof.curves.scores import modal_fields, project, signs_of
 from xeof.fields.labels import describe
 from xeof.parameters import Data, checked, choice, whole
 from xeof.plots.curves import fpca_summary
+from xeof.plots.types import Figure
 from xeof.records import Rotation
 from xeof.results import Facts, ModalResult
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 
 class FPCAResult(CurveResult[Data], ModalResult[Data], of=FpcaFit):

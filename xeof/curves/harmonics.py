@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from xeof.curves.basis import Basis
+from xeof.curves.smoothing.basis import Basis
 from xeof.engine import Array, Blocks, Partial, PerCell
 from xeof.linalg.varimax import varimax
 

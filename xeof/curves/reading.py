@@ -3,40 +3,25 @@
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from functools import reduce
-from typing import Any
 
 import numpy as np
 import xarray as xr
 
 from xeof.curves import axis
-from xeof.curves.basis import fourier, splines
-from xeof.curves.ends import ends_meet
 from xeof.curves.fit import FUNCTION, NEW_DIMS, CurveFit, Frame, Smoothing, spread_out, stacked
-from xeof.curves.smoothing import Smoother, bridged, fit_smoother, sample_size
+from xeof.curves.smoothing.basis import fourier, splines
+from xeof.curves.smoothing.ends import ends_meet
+from xeof.curves.smoothing.smoother import Smoother, bridged, fit_smoother, sample_size
 from xeof.engine import Array, Blocks
 from xeof.fields.labels import describe, refuse_taken
 from xeof.fields.layout import Layout, Part
 from xeof.fields.loading import Field, load_field, masks_of, named, variables_of
 from xeof.fields.values import label
+from xeof.keywords import CurveKeywords, Dims, LoadKeywords, by_variable
 from xeof.messages import InputWarning, warn
-from xeof.parameters import Dims, by_variable
 
 DEFAULT_FUNCTIONS = 65
 FEWEST_FUNCTIONS = {"fourier": 3, "bspline": 4}
-
-
-@dataclass(frozen=True)
-class Choices:
-    """The user's settings for smoothing. None leaves one to the data."""
-
-    basis: str | None
-    n_basis: int | None
-    period: Any
-    smoothing: Any
-
-    def __post_init__(self) -> None:
-        if self.basis == "bspline" and self.period is not None:
-            raise ValueError("B-splines have no period. Leave it out, or use basis='fourier'.")
 
 
 @dataclass(frozen=True)
@@ -137,22 +122,22 @@ def curve_variables(
 
 def read_curves(
     data: xr.DataArray | xr.Dataset,
-    dim: Dims,
-    weights: Any,
-    mask: Any,
-    transform: Any,
+    keywords: LoadKeywords,
     wanted: xr.Variable | None = None,
     scale_of: xr.DataArray | None = None,
 ) -> Curves:
     """Read the `wanted` curves once. Points are on the scale of the labels `scale_of`, if given."""
-    arrays, dim = curve_variables(data, dim)
+    arrays, dim = curve_variables(data, keywords["dim"])
     coord = axis.coordinate(arrays[0], dim)
     if not coord.size:
         raise ValueError(f"There are too few points for any basis: {dim!r} has none.")
     numbers = axis.as_numbers(coord, coord if scale_of is None else scale_of)
     names, fields = [array.name for array in arrays], []
-    areas = by_variable(weights, "weights", names, "auto")
-    options = masks_of(mask, arrays, data), by_variable(transform, "transform", names)
+    areas = by_variable(keywords.get("weights"), "weights", names)
+    options = (
+        masks_of(keywords.get("mask"), arrays, data),
+        by_variable(keywords["transform"], "transform", names),
+    )
     for array, area, kept, log in zip(arrays, areas, *options, strict=True):
         if wanted is not None:
             kept = wanted if kept is None else wanted & kept
@@ -160,7 +145,13 @@ def read_curves(
             None if kept is None else xr.DataArray(kept),
             array.transpose(*arrays[0].dims),
         )
-        fields.append(load_field(array, dim, named(area, data), inside, log, 1))
+        own: LoadKeywords = {
+            "dim": dim,
+            "weights": named(area, data),
+            "mask": inside,
+            "transform": log,
+        }
+        fields.append(load_field(array, own, fewest=1))
 
     own_parts = [field.layout.parts[0] for field in fields]
     valid = reduce(np.intersect1d, (part.valid for part in own_parts))
@@ -195,13 +186,13 @@ def read_curves(
     return Curves(coord, tuple(variables), layout, area)
 
 
-def smooth(curves: Curves, choices: Choices) -> Smoothed:
+def smooth(curves: Curves, choices: CurveKeywords) -> Smoothed:
     """Make the choices that the user left open on a sample of the curves, then smooth them all."""
     variables, names = curves.variables, curves.layout.names
     points = variables[0].points
     seen = np.any([variable.per_point > 0 for variable in variables], axis=0)
-    _check_size(choices.n_basis or 3, _count_distinct(points[seen]), curves.coord, choices)
-    size = sample_size(min(choices.n_basis or DEFAULT_FUNCTIONS, len(points)))
+    _check_size(choices["n_basis"] or 3, _count_distinct(points[seen]), curves.coord, choices)
+    size = sample_size(min(choices["n_basis"] or DEFAULT_FUNCTIONS, len(points)))
     samples = [variable.sample(size) for variable in variables]
     period, reason = _period(curves.coord, points, samples, choices)
 
@@ -209,14 +200,14 @@ def smooth(curves: Curves, choices: Choices) -> Smoothed:
     if period is None:
         nodes = points[(points >= points[seen][0]) & (points <= points[seen][-1])]
     size = _basis_size(choices, period is not None, distinct, curves.coord)
-    if choices.smoothing is None:
+    if choices["smoothing"] is None:
         nodes = bridged(nodes, size, period)
     basis = (
         splines(nodes, size) if period is None else fourier(_start(points, period), period, size)
     )
 
     smoothers, reports = [], []
-    penalties = by_variable(choices.smoothing, "smoothing", names)
+    penalties = by_variable(choices["smoothing"], "smoothing", names)
     for variable, sample, stated in zip(variables, samples, penalties, strict=True):
         smoother = fit_smoother(sample, points, basis, nodes, stated and float(stated))
         smoothers.append(smoother)
@@ -249,16 +240,18 @@ def _refuse_identical(coefficients: Array, curves: Curves) -> None:
 
 
 def _period(
-    coord: xr.DataArray, points: Array, samples: list[Array], choices: Choices
+    coord: xr.DataArray, points: Array, samples: list[Array], choices: CurveKeywords
 ) -> tuple[float | None, str]:
     """The period, or None for splines, and why."""
-    if choices.basis == "bspline":
+    if choices["basis"] == "bspline":
+        if choices["period"] is not None:
+            raise ValueError("B-splines have no period. Leave it out, or use basis='fourier'.")
         return None, "as stated"
-    if choices.period is None:
+    if choices["period"] is None:
         period = axis.suggested_period(coord, points)
     else:
-        period = axis.stated_period(choices.period, coord)
-    stated = choices.basis == "fourier" or choices.period is not None
+        period = axis.stated_period(choices["period"], coord)
+    stated = choices["basis"] == "fourier" or choices["period"] is not None
     if period is None:
         if not stated:
             return None, "the coordinate does not span one cycle"
@@ -295,9 +288,9 @@ def _count_distinct(points: Array, period: float | None = None) -> int:
     return len(np.unique(((points - points[0]) / period * slots).round() % slots))
 
 
-def _basis_size(choices: Choices, periodic: bool, distinct: int, coord: xr.DataArray) -> int:
+def _basis_size(choices: CurveKeywords, periodic: bool, distinct: int, coord: xr.DataArray) -> int:
     kind = "fourier" if periodic else "bspline"
-    size, fewest = choices.n_basis, FEWEST_FUNCTIONS[kind]
+    size, fewest = choices["n_basis"], FEWEST_FUNCTIONS[kind]
     if size is None:
         size = max(fewest, min(DEFAULT_FUNCTIONS, distinct - (periodic and distinct % 2 == 0)))
     elif size < fewest or (periodic and size % 2 == 0):
@@ -310,14 +303,14 @@ def _basis_size(choices: Choices, periodic: bool, distinct: int, coord: xr.DataA
     return int(size)
 
 
-def _check_size(size: int, distinct: int, coord: xr.DataArray, choices: Choices) -> None:
+def _check_size(size: int, distinct: int, coord: xr.DataArray, choices: CurveKeywords) -> None:
     if size > distinct:
         raise ValueError(
             f"There are too few points for the basis: {coord.dims[0]!r} has data at {distinct} "
             f"distinct position{'s' * (distinct != 1)}, and the basis has "
             + (
                 f"{size} functions. Lower n_basis, or leave it out."
-                if choices.n_basis
+                if choices["n_basis"]
                 else f"at least {size} functions. Check dim, or use pca, which needs no basis."
             )
         )

@@ -8,8 +8,8 @@ import xarray as xr
 from xeof.curves.fit import CurveFit, FpcaFit, spread_out, stacked
 from xeof.curves.harmonics import Harmonics
 from xeof.curves.reading import read_curves
-from xeof.curves.shapes import Shapes
-from xeof.curves.smoothing import Smoother, folded
+from xeof.curves.smoothing.shapes import Shapes
+from xeof.curves.smoothing.smoother import Smoother, folded
 from xeof.engine import Array
 from xeof.fields.labels import describe, numbering, refuse_taken
 from xeof.fields.matching import variables_for
@@ -76,8 +76,11 @@ def project(fit: FpcaFit, other: Any) -> xr.DataArray:
         else variables.popitem()[1].rename(layout.names[0])
     )
     refuse_taken(["mode"], other.dims)
-    transform = {part.name: "log" if part.log else None for part in layout.parts}
-    curves, smooth = read_curves(other, dim, None, None, transform, scale_of=frame.coord), []
+    transform: Any = {part.name: "log" if part.log else None for part in layout.parts}
+    curves, smooth = (
+        read_curves(other, {"dim": dim, "transform": transform}, scale_of=frame.coord),
+        [],
+    )
     for variable, model, report in zip(curves.variables, fit.gap_model, fit.reports, strict=True):
         shapes = Shapes(model.values[0], model.values[1:].T)
         smoother = Smoother(frame.basis, fit.basis_points.values, report.smoothing, shapes)

@@ -13,7 +13,7 @@ from xeof.fields.labels import Maps, SomeMaps, unused
 from xeof.fields.layout import Layout, Part
 from xeof.fields.loading import Field
 from xeof.fields.samples import Samples, ends_of
-from xeof.parameters import by_variable
+from xeof.keywords import EofKeywords, by_variable
 
 
 @dataclass(frozen=True)
@@ -56,31 +56,19 @@ class Removal:
 Removals = tuple[Removal, ...]
 
 
-def removals_of(
-    layout: Layout,
-    center: Any = True,
-    standardize: Any = False,
-    anomaly: Any = None,
-    base_period: Any = None,
-    detrend: Any = False,
-) -> Removals:
+def removals_of(layout: Layout, keywords: EofKeywords) -> Removals:
     """The shared keywords, for each variable."""
+    names: Any = ("center", "standardize", "anomaly", "base_period", "detrend")
+    each = (by_variable(keywords.get(name), name, layout.names) for name in names)
     return tuple(
         Removal(
-            bool(centred),
-            bool(scaled),
-            season,
+            bool(center),
+            bool(standardize),
+            anomaly,
             None if period is None else ends_of(period),
-            float(layout.samples.need_times().mean()) if trend else None,
+            float(layout.samples.need_times().mean()) if detrend else None,
         )
-        for centred, scaled, season, period, trend in zip(
-            by_variable(center, "center", layout.names, True),
-            by_variable(standardize, "standardize", layout.names, False),
-            by_variable(anomaly, "anomaly", layout.names),
-            by_variable(base_period, "base_period", layout.names),
-            by_variable(detrend, "detrend", layout.names, False),
-            strict=True,
-        )
+        for center, standardize, anomaly, period, detrend in zip(*each, strict=True)
     )
 
 

@@ -19,7 +19,7 @@ from xeof.fields.values import (
     warn_outside_valid_range,
 )
 from xeof.fields.weights import cell_areas, normalized
-from xeof.parameters import Dims, by_variable
+from xeof.keywords import Dims, LoadKeywords, by_variable
 
 
 @dataclass(frozen=True)
@@ -114,25 +114,19 @@ def variables_of(
     return [located[name] for name in names], dims
 
 
-def load_field(
-    data: xr.DataArray | xr.Dataset,
-    dim: Dims = None,
-    weights: Any = "auto",
-    mask: Any = None,
-    transform: Any = None,
-    fewest_samples: int = 2,
-) -> Field:
-    """Read the data once. Dask arrays stay on their workers."""
-    variables, dims = variables_of(data, dim)
+def load_field(data: xr.DataArray | xr.Dataset, keywords: LoadKeywords, fewest: int = 2) -> Field:
+    """Read the data once, with no weights unless they are asked for. Dask arrays stay lazy."""
+    variables, dims = variables_of(data, keywords.get("dim"))
     samples = Samples.of(data, dims)
-    if samples.size < fewest_samples:
+    if samples.size < fewest:
         raise ValueError(
             f"The data have {'only one' if samples.size else 'no'} time step along {list(dims)}, "
             "and EOFs need at least two. Join several, as from the files 'sst_*.nc'."
         )
     names = tuple(variable.name for variable in variables)
-    weights = by_variable(weights, "weights", names, "auto")
-    masks, transforms = masks_of(mask, variables, data), by_variable(transform, "transform", names)
+    weights = by_variable(keywords.get("weights"), "weights", names)
+    masks = masks_of(keywords.get("mask"), variables, data)
+    transforms = by_variable(keywords.get("transform"), "transform", names)
     parts: list[Part] = []
     readings, areas, comments = [], [], []
     for number, variable in enumerate(variables):

@@ -11,8 +11,8 @@ from xeof.engine import Array
 from xeof.fields import cf
 from xeof.files.cutting import Box, cells_in
 from xeof.files.raw import Raw
+from xeof.keywords import Dims
 from xeof.messages import InputError
-from xeof.parameters import Dims
 
 START = "time_coverage_start"
 TIME_ATTRS = {"standard_name": "time", "units": "seconds since 1970-01-01", "calendar": "standard"}

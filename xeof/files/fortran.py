@@ -12,7 +12,8 @@ from xeof.fields import cf
 from xeof.fields.loading import masks_of, variables_of
 from xeof.files.joining import open_files
 from xeof.files.raw import PathLike, find_files, opened
-from xeof.parameters import Data, Dims
+from xeof.keywords import Dims
+from xeof.parameters import Data
 
 HEADER_AT, HEADER_BYTES = 80, 24
 """A GHER file starts with ten empty Fortran records, and then one that gives its shape."""

@@ -21,8 +21,9 @@ from xeof.fields.values import PACKING, netcdf_default
 from xeof.files.contents import START, Contents
 from xeof.files.cutting import Box, within, without_seam
 from xeof.files.raw import PathLike, Raw, find_files, opened
+from xeof.keywords import Dims
 from xeof.messages import Advice, InputError
-from xeof.parameters import PERIOD, Dims, checked
+from xeof.parameters import PERIOD, checked
 from xeof.progress import progress_bar
 
 CHUNK_BYTES = 2**25

@@ -10,11 +10,11 @@ from xeof.fields.labels import Maps
 from xeof.fields.layout import Part
 from xeof.fields.loading import Images, masked
 from xeof.fields.matching import match
+from xeof.filling.calibration import SingleImages
 from xeof.filling.lowrank.method import Filling
 from xeof.filling.pipeline import Pipeline
 from xeof.filling.support import Support, supported
 from xeof.filling.tiles.lattice import Lattice
-from xeof.filling.uncertainty.calibration import SingleImages
 from xeof.filling.uncertainty.correlation import Correlation
 from xeof.filling.uncertainty.regional import Uncertain
 from xeof.filling.uncertainty.variance import Variance

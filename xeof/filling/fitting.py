@@ -8,25 +8,27 @@ from typing import Any
 import numpy as np
 
 from xeof.engine import single_threaded_blas
-from xeof.fields.anomalies import Anomalies, Removals
+from xeof.fields.anomalies import Anomalies, removals_of
 from xeof.fields.layout import Part
 from xeof.fields.loading import Field
+from xeof.filling.calibration import Calibration
 from xeof.filling.fit import FilledField, FilledFit
 from xeof.filling.kriging.stage import Kriging
 from xeof.filling.lowrank.fitting import Algorithm, Published, Request
 from xeof.filling.lowrank.method import Filling
+from xeof.filling.lowrank.solver import Stopping
 from xeof.filling.lowrank.stage import Limits, LowRank
 from xeof.filling.pipeline import Pipeline
 from xeof.filling.rehearsal import Rehearsal
 from xeof.filling.stages import Stage, fit_stages
 from xeof.filling.support import Support, supported
 from xeof.filling.tiles.geometry import Tiling
-from xeof.filling.uncertainty.calibration import Calibration
 from xeof.filling.validation import Report, holdout_of, scores_of
+from xeof.keywords import FillKeywords, HoldoutKeywords, by_variable
 from xeof.linalg.svd import leading_modes
 from xeof.messages import Advice, InputError, Option
 from xeof.modes.fit import count_modes, fit_of
-from xeof.parameters import by_variable
+from xeof.progress import progress_bar
 from xeof.records import Later
 
 
@@ -40,6 +42,17 @@ class Recipe:
     """The cap on the rank when the user sets none."""
     stages: Sequence[type[Stage]] = ()
 
+    def request(
+        self, field: Field, n: int | None, keywords: HoldoutKeywords, tick: Callable[[], object]
+    ) -> Request:
+        """What the low-rank stage is asked for."""
+        removals, algorithm = removals_of(field.layout, keywords), self.algorithm
+        rank = count_modes(field, removals, n, self.most_modes, self.name.split()[-1])
+        holdout = holdout_of(field, keywords["validation"], algorithm)
+        tol, max_iter = keywords["tol"] or algorithm.tol, keywords["max_iter"] or algorithm.max_iter
+        stopping, seed = Stopping(tol, max_iter, tick), int(keywords["seed"])
+        return Request(algorithm, removals, rank, n is not None, holdout, seed, stopping)
+
 
 DINEOF = Recipe("dineof", Algorithm(), 64)
 CLASSIC = Recipe("classic dineof", Published(), 30)
@@ -48,41 +61,23 @@ FILL = Recipe("fill", Algorithm(), 25, [Kriging])
 TILING = Tiling()
 
 
-@dataclass(frozen=True)
-class Options:
-    """The keywords that only gap fillers take."""
-
-    n: int | None = None
-    validation: Any = None
-    seed: int = 0
-    tol: float | None = None
-    max_iter: int | None = None
-    bounds: Any = None
-    min_coverage: Any = 0.0
-    max_gap: Any = None
-
-    def request(
-        self, field: Field, removals: Removals, recipe: Recipe, tick: Callable[[], object]
-    ) -> Request:
-        rank = count_modes(field, removals, self.n, recipe.most_modes, recipe.name.split()[-1])
-        holdout = holdout_of(field, self.validation, recipe.algorithm)
-        stated, seed = self.n is not None, int(self.seed)
-        return Request(recipe.algorithm, rank, stated, holdout, seed, self.tol, self.max_iter, tick)
-
-
-@single_threaded_blas()
-def fill_gaps(
-    field: Field, removals: Removals, recipe: Recipe, options: Options, tick: Callable[[], object]
-) -> FilledFit:
+def fill_gaps(field: Field, n: int | None, recipe: Recipe, keywords: FillKeywords) -> FilledFit:
     """The whole of `dineof` and `fill`. The models of the errors are left until they are read."""
-    layout, names = field.layout, field.layout.names
-    bounds = tuple(map(_limits, layout.parts, by_variable(options.bounds, "bounds", names)))
-    coverages = by_variable(options.min_coverage, "min_coverage", names, 0.0)
-    gaps = by_variable(options.max_gap, "max_gap", names)
-    supports = list(map(partial(Support.of, layout.samples), coverages, gaps))
-    request = options.request(field, removals, recipe, tick)
+    with progress_bar(keywords["progress"], recipe.name) as bar, single_threaded_blas():
+        return _fill_gaps(field, n, recipe, keywords, bar.update)
 
-    lowrank, solution = LowRank.fit(field, removals, request)
+
+def _fill_gaps(
+    field: Field, n: int | None, recipe: Recipe, keywords: FillKeywords, tick: Callable[[], object]
+) -> FilledFit:
+    layout, names = field.layout, field.layout.names
+    bounds = tuple(map(_limits, layout.parts, by_variable(keywords["bounds"], "bounds", names)))
+    coverages = by_variable(keywords["min_coverage"], "min_coverage", names)
+    gaps = by_variable(keywords["max_gap"], "max_gap", names)
+    supports = list(map(partial(Support.of, layout.samples), coverages, gaps))
+    request = recipe.request(field, n, keywords, tick)
+
+    lowrank, solution = LowRank.fit(field, request)
     report, rehearsal = Report.of(layout, solution), Rehearsal.of(field, solution, request, TILING)
     cases = rehearsal.under(request.holdout) if recipe.stages else []
     stages, errors = fit_stages(recipe.stages, cases, field.groups)
@@ -97,8 +92,8 @@ def fill_gaps(
     fields = FilledField(filled, flags, layout.flags(sample.holdouts[0], sample.cells, name))
     tick()
 
-    anomalies = Anomalies.of(field, removals, pipeline.matrix(field, complete))
-    n, chosen = int(options.n or solution.fit.n_strong), solution.fit.chosen
+    anomalies = Anomalies.of(field, request.removals, pipeline.matrix(field, complete))
+    n, chosen = int(n or solution.fit.n_strong), solution.fit.chosen
     modes = leading_modes(anomalies.blocks, field.area, n, layout.samples.size - 1)
     method = Filling(
         recipe.name, chosen.rank, float(report.shrinkage[report.trial]), chosen.smoothing

@@ -19,10 +19,10 @@ from xeof.filling.uncertainty.regional import (
     regional_mean,
     shifted,
 )
+from xeof.keywords import Mask
 from xeof.modes.result import Result
-from xeof.parameters import Data, Mask, checked
+from xeof.parameters import Data, checked
 from xeof.results import Facts
-from typing import Any
 
 
 class FilledResult(Result[Data], of=FilledFit):
@@ -128,19 +128,18 @@ class FilledResult(Result[Data], of=FilledFit):
         """
         layout, dims = self.fit.layout, self.fit.layout.samples.dims
         period, rows, labels = periods(layout.samples, freq)
-        means: dict[str, Any] = {}
+        means: list[dict[str, xr.Variable]] = []
         for part, mask in zip(layout.parts, self.fit.analysis_mask, strict=True):
             field = self.fit.uncertain(part)
             own = region_weights(weights, layout.grids[part.number], part.name)
             missing = field.filled.isnull() & part.analysed
-            missing = missing if mask is None else missing & mask
-            found: Any = regional_mean(field, own, missing, period, rows.size)
-            for key, (values, attrs) in found.items():
-                mean = xr.Variable(dims, rows.unsort(values).astype(part.dtype), attrs)
-                means[key] = (*means.get(key, ()), mean)
+            means.append(
+                regional_mean(field, own, missing if mask is None else missing & mask, period, rows)
+            )
         if labels is not None:
             layout = layout.with_coords({dims[-1]: labels}, dims[-1:])
-        return layout.table(means, fresh=True).assign_attrs(comment=BAND)
+        members = {name: tuple(own[name] for own in means) for name in means[0]}
+        return layout.table(members, fresh=True).assign_attrs(comment=BAND)
 
     @checked()
     def outliers(self, threshold: float = 3.5) -> xr.Dataset:

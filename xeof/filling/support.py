@@ -16,7 +16,6 @@ from xeof.fields.loading import Images
 from xeof.fields.samples import Samples
 from xeof.messages import Advice, InputError, Option
 from xeof.modes.applying import keep_unfilled
-from xeof.parameters import Gap
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,7 +27,7 @@ class Support:
     """Times along the last sample dimension, and the longest gap in their units."""
 
     @classmethod
-    def of(cls, samples: Samples, min_coverage: float, max_gap: Gap) -> "Support":
+    def of(cls, samples: Samples, min_coverage: float, max_gap: Any) -> "Support":
         return cls(float(min_coverage), None if max_gap is None else _clock(samples, max_gap))
 
     def where(self, images: Images, part: Part) -> list[xr.Variable | None]:

@@ -14,7 +14,7 @@ from xeof.fields.loading import Field, boolean
 from xeof.filling.holdout import Clouds, GivenPoints, Holdout
 from xeof.filling.lowrank.fitting import Algorithm, Solution
 from xeof.filling.stages import HeldTile
-from xeof.parameters import by_variable
+from xeof.keywords import by_variable
 
 NO_FILTER = -1.0
 
@@ -26,8 +26,9 @@ def holdout_of(field: Field, validation: Any, algorithm: Algorithm) -> Holdout:
     layout, samples, points = field.layout, field.layout.samples, []
     if isinstance(validation, xr.Dataset):
         validation = {name: validation[name] for name in layout.names if name in validation}
-    given = by_variable(validation, "validation", layout.names, xr.DataArray(False))
+    given = by_variable(validation, "validation", layout.names)
     for part, source, own in zip(layout.parts, field.sources, given, strict=True):
+        own = xr.DataArray(False) if own is None else own
         flags = boolean(own, source.data, "validation").set_dims(samples.sizes | part.space).data
         rows, places = np.divmod(np.asarray(np.flatnonzero(flags)), flags.size // samples.size)
         cells = part.scatter(np.arange(part.cells.stop), -1, np.intp).ravel()[places]

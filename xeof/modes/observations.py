@@ -13,6 +13,7 @@ from xeof.fields.grid import align
 from xeof.fields.labels import numbering, refuse_taken
 from xeof.fields.loading import load_field
 from xeof.fields.matching import at_fitted_samples, match, variables_for
+from xeof.keywords import LoadKeywords
 from xeof.modes.fit import ModesFit
 from xeof.modes.pearson import correlations
 
@@ -51,7 +52,7 @@ def correlation(fit: ModesFit, data: xr.DataArray | xr.Dataset | None) -> Any:
     else:
         data = at_fitted_samples(fit.layout, data)
         refuse_taken(["mode"], data.dims)
-        field = load_field(data, fit.layout.samples.dims, None, *_options_of_namesakes(fit, data))
+        field = load_field(data, _keywords_of_namesakes(fit, data))
         removals = dict(zip(fit.layout.names, fit.removed.removals, strict=True))
         own = [removals.get(name, fit.removed.removals[0]) for name in field.layout.names]
         layout = field.layout.with_coords(numbering("mode", fit.modes.n))
@@ -62,10 +63,10 @@ def correlation(fit: ModesFit, data: xr.DataArray | xr.Dataset | None) -> Any:
     return layout.wrap(maps, "correlation", fresh=True)
 
 
-def _options_of_namesakes(fit: ModesFit, data: Any) -> tuple[dict[Any, Any], dict[Any, Any]]:
+def _keywords_of_namesakes(fit: ModesFit, data: Any) -> LoadKeywords:
     """The moving masks and the logs of the fit's variables, for their namesakes in `data`."""
     arrays = {data.name: data} if isinstance(data, xr.DataArray) else data.data_vars
-    masks, logs = {}, {}
+    masks, logs = dict[Any, Any](), dict[Any, Any]()
     for part, mask in zip(fit.layout.parts, fit.analysis_mask, strict=True):
         if part.name in arrays:
             logs[part.name] = "log" if part.log else None
@@ -75,7 +76,7 @@ def _options_of_namesakes(fit: ModesFit, data: Any) -> tuple[dict[Any, Any], dic
                     masks[part.name] = align(
                         fit.layout.array(mask, None), arrays[part.name], "mask"
                     )
-    return masks, logs
+    return {"dim": fit.layout.samples.dims, "mask": masks, "transform": logs}
 
 
 def _gives_fitted_pcs(fit: ModesFit, anomalies: Blocks) -> bool:

@@ -1,34 +1,23 @@
 """`xeof.pca`."""
 
 from dataclasses import replace
+from typing import Unpack
 
 import numpy as np
 
 from xeof.engine import Array, single_threaded_blas
-from xeof.fields.anomalies import Anomalies, Removals, removals_of
+from xeof.fields.anomalies import Anomalies, removals_of
 from xeof.fields.loading import Field, load_field
+from xeof.keywords import EofKeywords
 from xeof.linalg.svd import leading_modes
 from xeof.messages import Advice, InputError
 from xeof.modes.fit import DEFAULT_MODES, Method, count_modes, fit_of
 from xeof.modes.result import Result
-from xeof.parameters import Anomaly, Data, Dims, Each, Mask, Period, Transform, Weights, checked
+from xeof.parameters import Data, checked
 
 
 @checked()
-def pca(
-    data: Data,
-    n: int | None = None,
-    *,
-    dim: Dims = None,
-    weights: Weights = "auto",
-    center: Each[bool] = True,
-    standardize: Each[bool] = False,
-    anomaly: Anomaly = None,
-    base_period: Period = None,
-    detrend: Each[bool] = False,
-    mask: Mask = None,
-    transform: Transform = None,
-) -> Result[Data]:
+def pca(data: Data, n: int | None = None, **keywords: Unpack[EofKeywords]) -> Result[Data]:
     """Exact EOFs of a complete field. Land and wholly empty time steps are fine.
 
     Parameters
@@ -44,16 +33,13 @@ def pca(
     >>> result.patterns.dims, result.pcs.dims
     (('mode', 'x'), ('time', 'mode'))
     """
-    field = load_field(data, dim, weights, mask, transform)
-    return pca_of(
-        field, removals_of(field.layout, center, standardize, anomaly, base_period, detrend), n
-    )
+    return pca_of(load_field(data, keywords), n, keywords)
 
 
 @single_threaded_blas()
-def pca_of(field: Field, removals: Removals, n: int | None) -> Result:
+def pca_of(field: Field, n: int | None, keywords: EofKeywords) -> Result:
     """`pca` of a field that is already loaded."""
-    present = field.per_sample > 0
+    present, removals = field.per_sample > 0, removals_of(field.layout, keywords)
     if not field.is_complete:
         gaps = int(present.sum()) * len(field.count) - int(field.count.sum())
         raise InputError(

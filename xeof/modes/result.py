@@ -1,13 +1,12 @@
 """The EOFs of a field, with their labels."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable, Mapping
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 import xarray as xr
 
+from xeof.keywords import Mask
 from xeof.modes.applying import apply_modes
 from xeof.modes.fit import ModesFit
 from xeof.modes.hints import first_mode_hint
@@ -15,16 +14,14 @@ from xeof.modes.observations import correlation, observed_anomalies
 from xeof.modes.orientation import orient
 from xeof.modes.projection import expand, project, reconstruct
 from xeof.modes.rotation import rotate
-from xeof.parameters import Data, Mask, checked, choice
+from xeof.parameters import Data, checked, choice
 from xeof.plots import summary
+from xeof.plots.types import Figure
 from xeof.progress import progress_bar
 from xeof.results import Facts, ModalResult
 from xeof.significance.assessment import Tests, assess
 from xeof.significance.north import north_errors
 from xeof.significance.result import Significance
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 
 class Result(ModalResult[Data], of=ModesFit):

@@ -1,14 +1,11 @@
 """The axes that a plot draws on: the user's, or new ones."""
 
-from __future__ import annotations
-
 import math
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+from xeof.plots.types import Axes
 
 PAGE_WIDTH = 10.0
 

@@ -1,9 +1,7 @@
 """The curves and the reconstructions of `compare`."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -14,9 +12,7 @@ from xeof.plots.geometry import Geometry
 from xeof.plots.maps import draw_map
 from xeof.plots.selection import place_text, positions
 from xeof.plots.text import plain_text, units_of, with_units
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+from xeof.plots.types import Axes
 
 
 def comparison(compared: xr.Dataset, *, var: Hashable = None, ax: Axes | None = None) -> Axes:

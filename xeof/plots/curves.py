@@ -1,9 +1,7 @@
 """The figures of functional PCA and ANOVA."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -17,11 +15,8 @@ from xeof.plots.maps import draw_map
 from xeof.plots.subjects import Modes, mode_numbers, page_title
 from xeof.plots.text import name_of, plain_text, units_of, with_units
 from xeof.plots.timeline import time_axis
+from xeof.plots.types import Axes, Figure
 from xeof.records import ModalFit
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
 
 LEADING = 4
 MOST_IN_LEGEND = 12

@@ -1,9 +1,7 @@
 """How a gap filler chose its settings, and what it made of one image."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -16,9 +14,7 @@ from xeof.plots.maps import colour_range, draw_map
 from xeof.plots.selection import place_text, positions
 from xeof.plots.subjects import Filled, is_filled, parts_of
 from xeof.plots.text import plain_text, units_of
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+from xeof.plots.types import Axes
 
 
 def validation(result: Filled, *, var: Hashable = None, ax: Axes | None = None) -> Axes:

@@ -1,9 +1,7 @@
 """One map of any geometry: a grid, stations, a section, a profile or a single value."""
 
-from __future__ import annotations
-
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -22,9 +20,7 @@ from xeof.plots.geometry import (
 )
 from xeof.plots.selection import place_text
 from xeof.plots.text import name_of, plain_text, units_of, with_units
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+from xeof.plots.types import Axes
 
 LAND = "0.72"
 OFF_SCALE = 0.002

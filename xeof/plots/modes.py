@@ -1,9 +1,7 @@
 """Patterns, PCs and the spectrum of a result."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -16,9 +14,7 @@ from xeof.plots.selection import place_text, positions
 from xeof.plots.subjects import Modal, Modes, mode_numbers, parts_of
 from xeof.plots.text import plain_text, units_of
 from xeof.plots.timeline import time_axis
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+from xeof.plots.types import Axes
 
 MOST_IN_SCREE = 20
 

@@ -1,16 +1,12 @@
 """The one-page summary of a result."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from xeof.plots.filling import validation
 from xeof.plots.geometry import Geometry
 from xeof.plots.modes import patterns, pcs, scree
 from xeof.plots.subjects import Modal, Modes, is_filled, mode_numbers, page_title
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+from xeof.plots.types import Figure
 
 MOST_VARIABLES = 3
 MAP_WIDTH = 4.8

@@ -1,17 +1,11 @@
 """The figure of `Result.significance`."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
 
 import xarray as xr
 
 from xeof.plots.text import plain_text
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
+from xeof.plots.types import Axes, Figure
 
 
 def significance(tests: Mapping[str, xr.Variable], title: str, alpha: float) -> Figure:

@@ -1,8 +1,6 @@
 """Samples along the horizontal axis, in any calendar."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -10,9 +8,7 @@ import xarray as xr
 from xeof.engine import Array
 from xeof.fields.samples import Samples
 from xeof.plots.text import name_of, with_units
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+from xeof.plots.types import Axes
 
 FEWEST_YEARS = 3
 """A shorter record in a model's calendar is labelled with dates, and a longer one with years."""

@@ -1,17 +1,13 @@
 """What `Result.significance` returns."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import xarray as xr
 
 from xeof.plots.significance import significance
+from xeof.plots.types import Figure
 from xeof.results import BaseResult, Facts
 from xeof.significance.fit import Bootstrap, Permutation, SignificanceFit
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 
 class Significance(BaseResult, of=SignificanceFit):

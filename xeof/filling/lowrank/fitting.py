@@ -1,7 +1,6 @@
 """Pose the low-rank problem of a loaded field, and solve it by one of two algorithms."""
 
 import logging
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -74,15 +73,14 @@ class Request:
     """What the stage is asked for."""
 
     algorithm: Algorithm
+    removals: Removals
     rank: int
     """The most modes."""
     is_stated: bool
     """Whether the user set that, and so meant modes beyond any climatology."""
     holdout: Holdout
     seed: int
-    tol: float | None
-    max_iter: int | None
-    tick: Callable[[], object]
+    stopping: Stopping
 
 
 @dataclass(frozen=True)
@@ -103,12 +101,13 @@ class Solution:
     fit: GapFit
 
 
-def best_solution(field: Field, removals: Removals, request: Request) -> Solution:
+def best_solution(field: Field, request: Request) -> Solution:
     """Remove any climatology first, or leave the seasons to the modes: the holdout decides.
 
     A climatology from a few gappy years takes in whichever anomalies each cell happened to see.
     """
-    first, seasonal = _solve(field, removals, request), any(own.anomaly for own in removals)
+    first, removals = _solve(field, request), request.removals
+    seasonal = any(own.anomaly for own in removals)
     if not (seasonal and request.algorithm.tries_seasons_as_modes) or field.is_complete:
         return first
     times = field.layout.samples.need_times()
@@ -117,7 +116,7 @@ def best_solution(field: Field, removals: Removals, request: Request) -> Solutio
         return first
     rank = min(request.rank + SEASONAL_MODES * request.is_stated, most_modes(field, removals))
     unseasoned = tuple(replace(own, anomaly=None) for own in removals)
-    second = _solve(field, unseasoned, replace(request, rank=rank))
+    second = _solve(field, replace(request, removals=unseasoned, rank=rank))
 
     def error(solution: Solution) -> float:
         ratio = (solution.scale / first.scale)[solution.sample.cells]
@@ -127,10 +126,10 @@ def best_solution(field: Field, removals: Removals, request: Request) -> Solutio
     return min(first, second, key=error)
 
 
-def _solve(field: Field, removals: Removals, request: Request) -> Solution:
+def _solve(field: Field, request: Request) -> Solution:
     layout, algorithm = field.layout, request.algorithm
     # A fill needs each cell's level, whatever the user wants the EOFs taken about.
-    removals = tuple(replace(own, center=True, base_period=None) for own in removals)
+    removals = tuple(replace(own, center=True, base_period=None) for own in request.removals)
     anomalies = Anomalies.of(field, removals)
     baseline, level, constant = algorithm.pose(anomalies)
     area = np.where(constant, 0, field.area)
@@ -148,8 +147,7 @@ def _solve(field: Field, removals: Removals, request: Request) -> Solution:
     )
     rank = min(request.rank, layout.samples.size - 1)
     sample = draw_sample(problem, field.grid, field.site, rank, request.holdout, request.seed)
-    tol, max_iter = request.tol or algorithm.tol, request.max_iter or algorithm.max_iter
-    fit = algorithm.solve(problem, sample, anomalies, rank, Stopping(tol, max_iter, request.tick))
+    fit = algorithm.solve(problem, sample, anomalies, rank, request.stopping)
     loadings = fit.coefficients * np.where(constant, 0, scale)[:, None]
     series, maps = join_terms(baseline, fit.basis, loadings)
     n_fixed, group = (

@@ -38,9 +38,9 @@ class LowRank:
     """The size of each variable's typical anomaly."""
 
     @classmethod
-    def fit(cls, field: Field, removals: Removals, request: Request) -> tuple[Self, Solution]:
+    def fit(cls, field: Field, request: Request) -> tuple[Self, Solution]:
         """The stage, and the working that led to it, from which it can be rehearsed."""
-        found, layout = best_solution(field, removals, request), field.layout
+        found, layout = best_solution(field, request), field.layout
         term, area = [unused("fill_term", layout.taken)], found.problem.area
         weight, name = area / area.sum() / found.scale**2, "weight of each cell of {} in the fill"
         stage = cls(

@@ -103,14 +103,14 @@ def periods(samples: Samples, freq: str | None) -> tuple[Array, Samples, Any]:
 
 
 def regional_mean(
-    field: Uncertain, weights: xr.Variable, missing: xr.Variable, period: Array, count: int
-) -> dict[str, tuple[Array, dict[str, Any]]]:
+    field: Uncertain, weights: xr.Variable, missing: xr.Variable, period: Array, onto: Samples
+) -> dict[str, xr.Variable]:
     """The mean of each period, and its standard error with and without the correlations.
 
     Under a log, a gap's mean is exp(m + s^2 / 2) and its variance mean^2 (exp(s^2) - 1). A row in
     which the region has a `missing` value, a gap left open, does not count.
     """
-    lattice, part = field.lattice, field.lattice.part
+    lattice, part, count = field.lattice, field.lattice.part, onto.size
     values: Any = field.filled
     error: Any = field.error.fillna(0)
     if part.log:
@@ -135,20 +135,21 @@ def regional_mean(
     for own, root in field.correlation.regimes(field.coverage):
         found = variance_of_sums(lattice.geometry, own, amplitude * root, period)
         variance[: len(found)] += found
-    units = part.attrs.get("units")
     name = part.title.removeprefix("the natural log of ")
-    empty = np.where(n_rows > 0, 0, np.nan)
+
+    def mean(values: Array, long_name: str, **more: str) -> xr.Variable:
+        attrs = describe(long_name, "{}", part.attrs.get("units")) | more
+        values = np.where(n_rows > 0, values, np.nan).astype(part.dtype)
+        return xr.Variable(onto.dims, onto.unsort(values), attrs)
+
+    value = np.bincount(period, rows["total"] * share, count)
+    independent = np.sqrt(np.bincount(period, rows["squares"] * share**2, count))
     return {
-        "value": (
-            np.bincount(period, rows["total"] * share, count) + empty,
-            describe(f"weighted arithmetic mean of {name}", "{}", units),
+        "value": mean(value, f"weighted arithmetic mean of {name}"),
+        "error": mean(
+            unit * np.sqrt(variance.clip(0)), f"standard error of the mean of {name}", comment=BAND
         ),
-        "error": (
-            unit * np.sqrt(variance.clip(0)) + empty,
-            describe(f"standard error of the mean of {name}", "{}", units) | {"comment": BAND},
-        ),
-        "independent_error": (
-            np.sqrt(np.bincount(period, rows["squares"] * share**2, count)) + empty,
-            describe("standard error if errors were independent, which they are not", "{}", units),
+        "independent_error": mean(
+            independent, "standard error if errors were independent, which they are not"
         ),
     }

@@ -3,7 +3,7 @@
 import math
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import ClassVar, Unpack
 
 import numpy as np
 import xarray as xr
@@ -11,6 +11,7 @@ import xarray as xr
 from xeof.engine import Array, Blocks
 from xeof.fields.anomalies import Anomalies, removals_of
 from xeof.fields.loading import Field, load_field, variables_of
+from xeof.keywords import EofKeywords
 from xeof.messages import Advice, InputError, warn_unconverged
 from xeof.modes.fit import DEFAULT_MODES, Method, count_modes, fit_of
 from xeof.modes.pairwise.solver import (
@@ -23,18 +24,7 @@ from xeof.modes.pairwise.solver import (
     recursive,
 )
 from xeof.modes.result import Result
-from xeof.parameters import (
-    Anomaly,
-    Data,
-    Dims,
-    Each,
-    Mask,
-    Period,
-    Transform,
-    Weights,
-    checked,
-    whole,
-)
+from xeof.parameters import Data, checked, whole
 from xeof.progress import progress_bar
 from xeof.significance.spectrum import Spectrum, spectrum_of
 
@@ -74,16 +64,8 @@ def lseof(
     data: Data,
     n: int | None = None,
     *,
-    dim: Dims = None,
-    weights: Weights = "auto",
-    center: Each[bool] = True,
-    standardize: Each[bool] = False,
-    anomaly: Anomaly = None,
-    base_period: Period = None,
-    detrend: Each[bool] = False,
-    mask: Mask = None,
-    transform: Transform = None,
     progress: bool | None = None,
+    **keywords: Unpack[EofKeywords],
 ) -> Result[Data]:
     """Least-squares EOFs: those of the covariance of each pair of cells where both are observed.
 
@@ -106,8 +88,8 @@ def lseof(
     >>> result.patterns.sizes, int(result.reconstruct().isnull().sum())
     (Frozen({'mode': 4, 'x': 50}), 0)
     """
-    field = _load_within_limit("lseof", data, dim, weights, mask, transform)
-    removals = removals_of(field.layout, center, standardize, anomaly, base_period, detrend)
+    field = _load_within_limit("lseof", data, keywords)
+    removals = removals_of(field.layout, keywords)
     wanted = count_modes(field, removals, n, DEFAULT_MODES, "lseof")
     anomalies = Anomalies.of(field, removals)
     with progress_bar(progress, "lseof") as bar:
@@ -128,16 +110,8 @@ def rseof(
     n: int | None = None,
     *,
     remaining: float | None = None,
-    dim: Dims = None,
-    weights: Weights = "auto",
-    center: Each[bool] = True,
-    standardize: Each[bool] = False,
-    anomaly: Anomaly = None,
-    base_period: Period = None,
-    detrend: Each[bool] = False,
-    mask: Mask = None,
-    transform: Transform = None,
     progress: bool | None = None,
+    **keywords: Unpack[EofKeywords],
 ) -> Result[Data]:
     """Recursively subtracted EOFs: take the first mode of `lseof`, subtract it, and repeat.
 
@@ -162,8 +136,8 @@ def rseof(
     >>> observed.eof.rseof(8).n, observed.eof.rseof(remaining=0.05).n
     (8, 4)
     """
-    field = _load_within_limit("rseof", data, dim, weights, mask, transform)
-    removals = removals_of(field.layout, center, standardize, anomaly, base_period, detrend)
+    field = _load_within_limit("rseof", data, keywords)
+    removals = removals_of(field.layout, keywords)
     wanted = count_modes(field, removals, n, math.inf if remaining else DEFAULT_MODES, "rseof")
     anomalies = Anomalies.of(field, removals)
     with progress_bar(progress, "rseof") as bar:
@@ -186,19 +160,19 @@ def most_cells(n_samples: int) -> int:
 
 
 def _load_within_limit(
-    method: str, data: xr.DataArray | xr.Dataset, dim: Dims, *options: Any
+    method: str, data: xr.DataArray | xr.Dataset, keywords: EofKeywords
 ) -> Field:
     """`load_field`, but too many cells are refused, as a rule after reading only a few samples."""
-    variables, dims = variables_of(data, dim)
+    variables, dims = variables_of(data, keywords["dim"])
     n_samples = math.prod(data.sizes[name] for name in dims)
     cells = 0
     if sum(variable.size for variable in variables) > most_cells(n_samples) * n_samples:
         # Land does not count, so the shape alone cannot tell. Any real fault is raised below.
         with suppress(ValueError):
             first = data.isel(dict.fromkeys(dims, slice(FIRST_SAMPLES)))
-            cells = len(load_field(first, dims, *options).count)
+            cells = len(load_field(first, keywords | {"dim": dims}).count)
     _check_size(method, cells, n_samples)
-    field = load_field(data, dims, *options)
+    field = load_field(data, keywords)
     _check_size(method, len(field.count), n_samples)
     return field
 

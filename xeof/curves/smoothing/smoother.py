@@ -5,8 +5,8 @@ from functools import cached_property
 
 import numpy as np
 
-from xeof.curves.basis import Basis
-from xeof.curves.shapes import MOST_FUNCTIONS, Shapes, fill_gaps, fit_shapes
+from xeof.curves.smoothing.basis import Basis
+from xeof.curves.smoothing.shapes import MOST_FUNCTIONS, Shapes, fill_gaps, fit_shapes
 from xeof.engine import Array, Blocks, Partial
 
 SAMPLE_CURVES = 400

@@ -1,0 +1,1 @@
+"""From values at points to smooth curves, on plain arrays whose columns are curves."""

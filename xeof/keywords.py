@@ -1,0 +1,110 @@
+"""The keywords that methods share: their types, their defaults and their documentation."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from datetime import timedelta
+from typing import Any, Literal, TypeAlias, TypedDict, TypeVar
+
+import numpy as np
+import xarray as xr
+
+T = TypeVar("T")
+Each: TypeAlias = T | Mapping[Any, T]
+"""One value for all the variables of a Dataset, or a value for each."""
+Dims = Hashable | Sequence[Hashable] | None
+Mask = Each[str | xr.DataArray | None]
+
+
+class LoadKeywords(TypedDict, total=False):
+    dim: Dims
+    weights: Each[str | xr.DataArray | None]
+    mask: Mask
+    transform: Each[Literal["log"] | None]
+
+
+class CurveKeywords(LoadKeywords, total=False):
+    basis: Literal["fourier", "bspline"] | None
+    n_basis: int | None
+    period: Any
+    smoothing: Each[float | None]
+
+
+class EofKeywords(LoadKeywords, total=False):
+    center: Each[bool]
+    standardize: Each[bool]
+    anomaly: Each[Literal["month", "dayofyear"] | None]
+    base_period: Each[tuple[Any, Any] | slice | None]
+    detrend: Each[bool]
+
+
+class HoldoutKeywords(EofKeywords, total=False):
+    validation: Literal["clouds", "random"] | Each[xr.DataArray] | None
+    seed: int
+    tol: float | None
+    max_iter: int | None
+    progress: bool | None
+
+
+class FillKeywords(HoldoutKeywords, total=False):
+    bounds: Each[tuple[float | None, float | None] | None]
+    min_coverage: Each[float]
+    max_gap: Each[int | str | timedelta | np.timedelta64 | None]
+
+
+DEFAULTS = dict(
+    weights="auto", center=True, standardize=False, detrend=False, seed=0, min_coverage=0.0
+)
+"""All the others are None."""
+SHARED_PARAMETERS = """\
+dim : str or tuple of str, optional
+    The sample dimension, found by CF attributes, type or name if not given. A tuple such as
+    ``("member", "time")`` pools samples.
+weights : "auto", None or DataArray
+    Cell areas. "auto" takes a cell-area coordinate, else cos(latitude) times the grid spacing,
+    else none.
+center : bool
+    Remove each cell's mean.
+standardize : bool
+    Divide each cell by its standard deviation.
+anomaly : "month" or "dayofyear", optional
+    Remove each cell's climatology.
+base_period : (start, end), optional
+    The dates that the mean or the climatology is taken over, such as ``("1991", "2020")``.
+detrend : bool
+    Remove each cell's linear trend.
+mask : DataArray, optional
+    True where the field is analysed. It may vary in time.
+transform : "log", optional
+    Analyse the natural log. For a Dataset, each keyword from `weights` to this one may be a dict
+    by variable."""
+FILLING_PARAMETERS = """\
+bounds : (low, high), optional
+    Physical limits for filled values. Either may be None. For a Dataset, this and the next three
+    may be dicts by variable.
+min_coverage : float
+    Leave the gaps of an image open if less than this share of it was observed.
+max_gap : int or duration, optional
+    Leave a cell's gap open if it lasts more than this many samples, or if the observations on
+    either side are further apart than a duration such as ``"10D"``.
+validation : "clouds", "random" or DataArray, optional
+    Which observations are held out to choose the settings. By default cloud shapes, or 1% of
+    random points if `classic`. They are all put back for the final fit.
+seed : int
+    Seeds the holdout.
+tol, max_iter : optional
+    Stop when the misfit to the observations changes by less than this share (0.005), or if
+    `classic`, the gaps by less than this many standard deviations (0.001). Warn if that takes
+    more than `max_iter` iterations (100, or 300 if `classic`).
+progress : bool, optional
+    Show a progress bar. By default, only on a terminal or in a notebook."""
+
+
+def by_variable(option: Any, name: str, names: Sequence[Hashable]) -> list[Any]:
+    """An option's value for each variable. One that a dict leaves out gets the default."""
+    if not isinstance(option, Mapping):
+        return [option] * len(names)
+    if not set(option) <= set(names):
+        raise ValueError(
+            f"{name} names {list(option)}, but the variables analysed are {list(names)}. "
+            f"For example: {name}={{{names[0]!r}: ...}}."
+        )
+    return [option.get(own, DEFAULTS.get(name)) for own in names]
