@@ -189,11 +189,8 @@ def _read_truth(field: Field, truth: Any) -> Array:
 
 def _fit_each(field: Field, n: int, request: Request) -> list[Truncated]:
     """One fit of `n` modes for each of `ALGORITHMS`. DINEOF's are the EOFs of its filled field."""
-    lowrank, removals, tick = (
-        LowRank.fit(field, request)[0],
-        request.removals,
-        request.stopping.tick,
-    )
+    removals, tick = request.removals, request.stopping.tick
+    lowrank = LowRank.fit(field, request)[0]
     filled = Anomalies.of(field, removals, lowrank.view(field))
     modes = leading_modes(filled.blocks, field.area, n, field.layout.samples.size - 1)
 

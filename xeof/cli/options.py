@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 import pandas as pd
+from click import option
 
 Decorator = Callable[[Any], Any]
 PATH = click.Path(path_type=Path)
@@ -20,51 +21,47 @@ def _together(*decorators: Decorator) -> Decorator:
     return decorate
 
 
-def _option(*names: str, help: str, **settings: Any) -> Decorator:
-    return click.option(*names, help=help, **settings)
-
-
 reading = _together(
-    _option(
+    option(
         "--var",
         multiple=True,
         metavar="NAME",
         help="The variable. Repeat it to analyse several at once. Needed only if several fit.",
     ),
-    _option(
+    option(
         "--dim",
         multiple=True,
         metavar="NAME",
         help="The sample dimension, if it does not look like time. Repeat it to pool several.",
     ),
-    _option(
+    option(
         "--box",
         type=float,
         nargs=4,
         metavar="WEST EAST SOUTH NORTH",
         help="Read only this region, in degrees.",
     ),
-    _option(
+    option(
         "--period",
         nargs=2,
         metavar="START END",
         help="Read only these dates, such as 2003 2010-06. Both ends are included.",
     ),
-    _option(
+    option(
         "--mask",
         multiple=True,
         metavar="NAME|FILE[#NAME]",
         help="1 where the field is analysed: a variable of IN, or a NetCDF or GHER file. One for "
         "all variables, or one for each.",
     ),
-    _option(
+    option(
         "--missing-value",
         type=float,
         multiple=True,
         metavar="VALUE",
         help="A fill value that the files do not declare.",
     ),
-    _option(
+    option(
         "--valid-range",
         type=float,
         nargs=2,
@@ -74,48 +71,48 @@ reading = _together(
 )
 
 analysis = _together(
-    _option("--log", is_flag=True, help="Analyse the natural log, as for chlorophyll."),
-    _option("--log-var", multiple=True, metavar="NAME", help="The same, for one of several --var."),
-    _option(
+    option("--log", is_flag=True, help="Analyse the natural log, as for chlorophyll."),
+    option("--log-var", multiple=True, metavar="NAME", help="The same, for one of several --var."),
+    option(
         "--anomaly",
         type=click.Choice(["month", "dayofyear"]),
         help="Remove this climatology before the fit.",
     ),
-    _option("--base-period", nargs=2, metavar="START END", help="The dates of the climatology."),
-    _option("--detrend", is_flag=True, help="Remove each cell's linear trend before the fit."),
-    _option("--standardize", is_flag=True, help="Divide each cell by its standard deviation."),
-    _option("--no-weights", is_flag=True, help="Do not weight cells by their area."),
+    option("--base-period", nargs=2, metavar="START END", help="The dates of the climatology."),
+    option("--detrend", is_flag=True, help="Remove each cell's linear trend before the fit."),
+    option("--standardize", is_flag=True, help="Divide each cell by its standard deviation."),
+    option("--no-weights", is_flag=True, help="Do not weight cells by their area."),
 )
 
 holdout = _together(
-    _option(
+    option(
         "--clouds",
         metavar="FILE[#NAME]",
         help="Validate on the points in this cloud-index file of Fortran DINEOF.",
     ),
-    _option("--seed", type=click.IntRange(min=0), help="Seeds the holdout. By default 0."),
+    option("--seed", type=click.IntRange(min=0), help="Seeds the holdout. By default 0."),
 )
 
 filling = _together(
     holdout,
-    _option(
+    option(
         "--bounds",
         type=float,
         nargs=2,
         metavar="LOW HIGH",
         help="Physical limits for filled values, such as 0 inf.",
     ),
-    _option("--tol", type=float, help="Stop when the misfit changes by less than this share."),
-    _option("--max-iter", type=int, help="Warn, and stop, after this many iterations."),
+    option("--tol", type=float, help="Stop when the misfit changes by less than this share."),
+    option("--max-iter", type=int, help="Warn, and stop, after this many iterations."),
 )
 
 running = _together(
-    _option("--plot", type=PATH, metavar="FILE", help="Save a figure, such as a .png or .pdf."),
-    _option("--overwrite", is_flag=True, help="Replace outputs that exist. Never an input."),
-    _option("--for-cdo", is_flag=True, help="Store time first, even if IN does not, as cdo needs."),
-    _option("--scheduler", metavar="ADDRESS", help="Compute on this dask cluster."),
-    _option("-q", "--quiet", is_flag=True, help="Print only warnings and errors."),
-    _option("--traceback", is_flag=True, expose_value=False, help="Show where an error arose."),
+    option("--plot", type=PATH, metavar="FILE", help="Save a figure, such as a .png or .pdf."),
+    option("--overwrite", is_flag=True, help="Replace outputs that exist. Never an input."),
+    option("--for-cdo", is_flag=True, help="Store time first, even if IN does not, as cdo needs."),
+    option("--scheduler", metavar="ADDRESS", help="Compute on this dask cluster."),
+    option("-q", "--quiet", is_flag=True, help="Print only warnings and errors."),
+    option("--traceback", is_flag=True, expose_value=False, help="Show where an error arose."),
 )
 
 
@@ -132,4 +129,4 @@ def paths(metavar: str = "IN... OUT") -> Decorator:
 
 
 def modes(help: str) -> Decorator:
-    return _option("-n", "--modes", "n", type=click.IntRange(min=1), metavar="N", help=help)
+    return option("-n", "--modes", "n", type=click.IntRange(min=1), metavar="N", help=help)

@@ -141,17 +141,9 @@ def read_curves(
     for array, area, kept, log in zip(arrays, areas, *options, strict=True):
         if wanted is not None:
             kept = wanted if kept is None else wanted & kept
-        inside, array = (
-            None if kept is None else xr.DataArray(kept),
-            array.transpose(*arrays[0].dims),
-        )
-        own: LoadKeywords = {
-            "dim": dim,
-            "weights": named(area, data),
-            "mask": inside,
-            "transform": log,
-        }
-        fields.append(load_field(array, own, fewest=1))
+        inside = None if kept is None else xr.DataArray(kept)
+        own = LoadKeywords(dim=dim, weights=named(area, data), mask=inside, transform=log)
+        fields.append(load_field(array.transpose(*arrays[0].dims), own, fewest=1))
 
     own_parts = [field.layout.parts[0] for field in fields]
     valid = reduce(np.intersect1d, (part.valid for part in own_parts))
@@ -164,11 +156,8 @@ def read_curves(
     for array, field, part in zip(arrays, fields, own_parts, strict=True):
         points = numbers[field.layout.samples.order]
         rows = np.argsort(points, kind="stable")
-        values = (
-            field.values
-            if (np.diff(rows) > 0).all()
-            else field.values.then(np.take, indices=rows, axis=0)
-        )
+        ordered = (np.diff(rows) > 0).all()
+        values = field.values if ordered else field.values.then(np.take, indices=rows, axis=0)
         columns = slice(None) if len(valid) == len(part.valid) else np.isin(part.valid, valid)
         variables.append(Variable(field, values, points[rows], field.per_sample[rows], columns))
         parts.append(replace(part, valid=valid, number=len(parts), dims=array.dims))

@@ -70,17 +70,12 @@ def project(fit: FpcaFit, other: Any) -> xr.DataArray:
             f"The new curves must run along {dim!r}, but have dimensions {list(other.dims)}. "
             f"Rename theirs, as in other.rename(t={dim!r})."
         )
-    other = (
-        xr.Dataset(variables)
-        if layout.is_dataset
-        else variables.popitem()[1].rename(layout.names[0])
-    )
+    other = xr.Dataset(variables) if layout.is_dataset else variables.popitem()[1]
     refuse_taken(["mode"], other.dims)
-    transform: Any = {part.name: "log" if part.log else None for part in layout.parts}
-    curves, smooth = (
-        read_curves(other, {"dim": dim, "transform": transform}, scale_of=frame.coord),
-        [],
-    )
+    logs: Any = {part.name: "log" if part.log else None for part in layout.parts}
+    transform = logs if layout.is_dataset else logs[layout.names[0]]
+    curves = read_curves(other, {"dim": dim, "transform": transform}, scale_of=frame.coord)
+    smooth = []
     for variable, model, report in zip(curves.variables, fit.gap_model, fit.reports, strict=True):
         shapes = Shapes(model.values[0], model.values[1:].T)
         smoother = Smoother(frame.basis, fit.basis_points.values, report.smoothing, shapes)

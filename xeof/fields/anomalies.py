@@ -143,10 +143,8 @@ class Removed:
         ):
             level = mean if cycle is None else cycle
             terms = [part.gather(term) for term in (level, trend) if term is not None]
-            own, start = (
-                np.column_stack(terms).astype(float),
-                design.starts[design.choice[part.start]],
-            )
+            own = np.column_stack(terms).astype(float)
+            start = design.starts[design.choice[part.start]]
             if cycle is not None and mean is not None:
                 own[:, : len(cycle)] += part.gather(mean)[:, None]
             coefficients[part.cells, start : start + own.shape[1]] = own

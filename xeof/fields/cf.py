@@ -9,7 +9,7 @@ import xarray as xr
 from xeof.messages import Advice, InputError, Option
 
 
-class Rule(NamedTuple):
+class Marks(NamedTuple):
     """Patterns that mark a coordinate, each matched whole and without regard to case."""
 
     standard_name: str
@@ -17,15 +17,17 @@ class Rule(NamedTuple):
     name: str
 
 
-RULES = {
-    "time": Rule(
+MARKS = {
+    "time": Marks(
         "time",
         r"\w+ since .*",
         r"t|(\w+_)?(time|date)s?(_?\d+|_counter|_?step)?|datetime|(day|month|year)s?|samples?",
     ),
-    "latitude": Rule("latitude", r"deg(rees?)?[_ ]?n(orth)?", r"(nav_|x)?lat(itude)?s?(_rho)?"),
-    "longitude": Rule("longitude", r"deg(rees?)?[_ ]?e(ast)?", r"(nav_|x)?lon(g|gitude)?s?(_rho)?"),
-    "area": Rule("cell_area", r"(?!)", r"(cell_?|grid_?|t)?area(cell[ao])?"),
+    "latitude": Marks("latitude", r"deg(rees?)?[_ ]?n(orth)?", r"(nav_|x)?lat(itude)?s?(_rho)?"),
+    "longitude": Marks(
+        "longitude", r"deg(rees?)?[_ ]?e(ast)?", r"(nav_|x)?lon(g|gitude)?s?(_rho)?"
+    ),
+    "area": Marks("cell_area", r"(?!)", r"(cell_?|grid_?|t)?area(cell[ao])?"),
 }
 UNORDERED = re.compile(r"samples?|members?|ensemble|realizations?|number|stations?|runs?", re.I)
 """Dimensions whose neighbouring labels say nothing about each other."""
@@ -39,21 +41,21 @@ STALE_ATTRS = ("valid_min", "valid_max", "valid_range", "actual_range")
 
 
 def is_a(kind: str, variable: xr.DataArray) -> bool:
-    """Whether a coordinate's attributes, or else its name, mark it as a `kind` of `RULES`."""
+    """Whether a coordinate's attributes, or else its name, mark it as a `kind` of `MARKS`."""
     if marked_as(kind, variable):
         return True
     # A rotated pole's grid_latitude or a projection's metres may hide behind the name "lat".
     units = str(variable.attrs.get("units", "degrees"))
     if kind in ("latitude", "longitude") and units.lower() in ("m", "km", "metres", "meters"):
         return False
-    return _matches(RULES[kind].name, variable.name) and not any(
-        marked_as(other, variable) for other in RULES
+    return _matches(MARKS[kind].name, variable.name) and not any(
+        marked_as(other, variable) for other in MARKS
     )
 
 
 def marked_as(kind: str, variable: xr.DataArray) -> bool:
     """Whether the attributes alone say so. Decoding moves a time's units to its encoding."""
-    rule, attrs = RULES[kind], {**variable.encoding, **variable.attrs}
+    rule, attrs = MARKS[kind], {**variable.encoding, **variable.attrs}
     return (
         _matches(rule.standard_name, attrs.get("standard_name"))
         or _matches(rule.units, attrs.get("units"))

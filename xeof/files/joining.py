@@ -31,7 +31,7 @@ FIXED_STEPS = r"(day|hour|minute|second|millisecond|microsecond)s? since \d+-\d+
 END = "time_coverage_end"
 
 
-class Piece(NamedTuple):
+class FilePart(NamedTuple):
     """One file's part of the record, cut to the box but not decoded."""
 
     path: Path
@@ -49,7 +49,7 @@ class Series:
         self.static = {
             name: _cut(raw.variables[name], contents.cells, lazy=False) for name in contents.static
         }
-        self.pieces: list[Piece] = []
+        self.pieces: list[FilePart] = []
 
     def check_grid(self, path: Path, raw: Raw, contents: Contents) -> None:
         sizes, fault = _space(raw, contents), None
@@ -91,7 +91,7 @@ class Series:
         record.attrs = _shared_attrs(*(pieces[end].attrs for end in ends))
         return cf.with_geometry(record, [dim])
 
-    def _decoded(self, run: Sequence[Piece], among_others: bool) -> xr.Dataset:
+    def _decoded(self, run: Sequence[FilePart], among_others: bool) -> xr.Dataset:
         variables = dict(self.static)
         for name, first in run[0].variables.items():
             attrs = dict(first.attrs)
@@ -182,7 +182,7 @@ def open_files(
                 for name, variable in samples.items():
                     variable = _cut(variable, contents.cells, defer and name in contents.fields)
                     samples[name] = _along(contents, name, variable)
-                series[contents.fields].pieces.append(Piece(path, samples, raw.attrs))
+                series[contents.fields].pieces.append(FilePart(path, samples, raw.attrs))
             bar.update()
         record = _side_by_side(list(series.values()))
     if missing := [name for name in wanted or () if name not in record.variables]:
@@ -271,7 +271,7 @@ def _along(contents: Contents, name: Hashable, variable: xr.Variable) -> xr.Vari
     return xr.Variable(dims, values, variable.attrs, {"dtype": variable.dtype})
 
 
-def _count_from_one_origin(pieces: Sequence[Piece]) -> None:
+def _count_from_one_origin(pieces: Sequence[FilePart]) -> None:
     """Where each file counts time from its own date, recount it in seconds from the first's.
 
     Decoding the files one by one would take as long as reading them.
@@ -299,7 +299,7 @@ def _is_plain_clock(variable: xr.Variable) -> bool:
     return counts and "scale_factor" not in variable.attrs and not np.isnan(variable.values).any()
 
 
-def _coding(piece: Piece) -> list[Any]:
+def _coding(piece: FilePart) -> list[Any]:
     keys = (*PACKING, "units", "calendar")
     return [
         (name, variable.dims, variable.dtype, *(str(variable.attrs.get(key)) for key in keys))

@@ -65,11 +65,7 @@ class _Format1:
             return labels
         keys = ("dims", "attrs", "dtype", "log")
         parts = [{key: own[key] for key in keys} for own in self.settings["variables"]]
-        return labels | {
-            "sample_dims": dims,
-            "parts": parts,
-            "weights": weights,
-        }
+        return labels | {"sample_dims": dims, "parts": parts, "weights": weights}
 
     def modes(self, vectors: str, rotation: Json | None) -> Json:
         modes = self.take("total_variance", "pcs scores variance variance_fraction", "patterns")
@@ -91,11 +87,8 @@ class _Format1:
         }
 
     def filled(self) -> Json:
-        old, chosen, lessons = (
-            self.settings,
-            self.settings["validation"],
-            self.settings["calibration"],
-        )
+        old = self.settings
+        chosen, lessons = old["validation"], old["calibration"]
         smoothing = None if chosen["time_filter"] < 0 else chosen["time_filter"]
         method = {"kind": "filling", "recipe": old["method"], "rank": chosen["n"]}
         lowrank = self.take("n_fixed units") | {

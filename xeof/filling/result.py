@@ -12,7 +12,7 @@ from xeof.filling.fit import FilledFit
 from xeof.filling.uncertainty.outliers import score
 from xeof.filling.uncertainty.regional import (
     BAND,
-    Region,
+    RegionWeights,
     draw,
     periods,
     region_weights,
@@ -112,7 +112,7 @@ class FilledResult(Result[Data], of=FilledFit):
             ensembles[-1].attrs = dict(field.filled.attrs)
         return layout.wrap(tuple(ensembles), fresh=True)
 
-    def propagate(self, weights: Region = None, freq: str | None = None) -> xr.Dataset:
+    def propagate(self, weights: RegionWeights = None, freq: str | None = None) -> xr.Dataset:
         """An area-weighted mean at each time, with an error that includes the correlated terms.
 
         `weights` is None for the whole field, or True inside a region, whose cells count by their

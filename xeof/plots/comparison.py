@@ -8,7 +8,7 @@ import xarray as xr
 
 from xeof.fields import grid
 from xeof.plots.axes import one_axes, panels
-from xeof.plots.geometry import Geometry
+from xeof.plots.geometry import MapGeometry
 from xeof.plots.maps import draw_map
 from xeof.plots.selection import place_text, positions
 from xeof.plots.text import plain_text, units_of, with_units
@@ -125,7 +125,7 @@ def reconstructions(
         low, high = np.nanquantile(last, [0.005, 0.995])
         scale = LogNorm if log else Normalize
         style["norm"] = scale(style.pop("vmin", low), style.pop("vmax", high))
-    axes = panels(ax, len(fields), Geometry.of(last).shape, projection=projection)
+    axes = panels(ax, len(fields), MapGeometry.of(last).shape, projection=projection)
     style.setdefault("label", "" if log else units_of(shapes))
     for axis, (title, field) in zip(axes, fields.items(), strict=True):
         title = f"{place}\n{title}" if place and axis is axes[0] else title
@@ -147,7 +147,7 @@ def _view(
     whole, space = _labels(scores, shapes), shapes.isel(algorithm=0, n=0, drop=True).compute()
     at = positions(whole, sel)
     space = space.isel(at, missing_dims="ignore")
-    geometry = Geometry.of(space)
+    geometry = MapGeometry.of(space)
     samples = [dim for dim in whole.dims if dim not in shapes.dims]
     whole_record = len(geometry.dims) < 2 and geometry.lon is None
     at = dict.fromkeys(samples[:-1] if whole_record else samples, 0) | geometry.layer(space) | at

@@ -12,7 +12,7 @@ from xeof.fields.layout import Layout, Part
 from xeof.fields.samples import Samples
 from xeof.plots.geometry import is_vertical, points_down
 from xeof.plots.maps import draw_map
-from xeof.plots.subjects import Modes, mode_numbers, page_title
+from xeof.plots.subjects import ModeNumbers, mode_numbers, page_title
 from xeof.plots.text import name_of, plain_text, units_of, with_units
 from xeof.plots.timeline import time_axis
 from xeof.plots.types import Axes, Figure
@@ -24,7 +24,7 @@ VISIBLE_SHARE = 0.05
 """A pattern is magnified until it spans this share of the range of the mean."""
 
 
-def fpca_summary(fit: ModalFit, coord: xr.DataArray, means: Maps, modes: Modes) -> Figure:
+def fpca_summary(fit: ModalFit, coord: xr.DataArray, means: Maps, modes: ModeNumbers) -> Figure:
     """The mean plus and minus a multiple of each pattern, with a map of its PC where there is one.
 
     `modes` are by default the first four. The multiple is one standard deviation of the scores,

@@ -9,7 +9,7 @@ import xarray as xr
 from xeof.fields.cf import sample_candidates
 from xeof.fields.labels import applied_members
 from xeof.plots.axes import one_axes, panels
-from xeof.plots.geometry import Geometry
+from xeof.plots.geometry import MapGeometry
 from xeof.plots.maps import colour_range, draw_map
 from xeof.plots.selection import place_text, positions
 from xeof.plots.subjects import Filled, is_filled, parts_of
@@ -114,7 +114,7 @@ def snapshot(
     free = [dim for dim in dims if dim not in at]
     at = dict.fromkeys(dims, 0) | (_typical(flags.isel(at), free) if free else {}) | at
     computed = compute(*(member.isel(at) for member in members.values()))
-    geometry = Geometry.of(computed[0])
+    geometry = MapGeometry.of(computed[0])
     layer = geometry.layer(computed[0])
     filled, was_filled, *errors = (member.isel(layer) for member in computed)
     place = place_text(flags, at | layer, always=dims[-1:])

@@ -16,7 +16,7 @@ SHAPES = (0.2, 1.5)
 
 
 @dataclass(frozen=True)
-class Geometry:
+class MapGeometry:
     """The dimensions that a map shows, and their place on the globe if they have one."""
 
     dims: tuple[Hashable, ...]
@@ -24,7 +24,7 @@ class Geometry:
     lat: xr.Variable | None = None
 
     @classmethod
-    def of(cls, data: xr.DataArray) -> "Geometry":
+    def of(cls, data: xr.DataArray) -> "MapGeometry":
         dims = [dim for dim in data.dims if data.sizes[dim] > 1]
         lon, lat = cf.find("longitude", data, dims), cf.find("latitude", data, dims)
         if lon is None or lat is None:

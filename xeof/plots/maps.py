@@ -11,7 +11,7 @@ from xeof.engine import Array
 from xeof.fields import cf
 from xeof.plots.axes import panels
 from xeof.plots.geometry import (
-    Geometry,
+    MapGeometry,
     corners,
     corners_on_globe,
     is_vertical,
@@ -70,7 +70,7 @@ def draw_map(
     'EOF 1'
     """
     da = da.compute()
-    geometry = Geometry.of(da)
+    geometry = MapGeometry.of(da)
     layer = geometry.layer(da)
     (ax,) = panels(ax, 1, geometry.shape, projection=projection)
     ax.set_title(f"{name_of(da) if title is None else title}\n{place_text(da, layer)}".strip())
@@ -108,7 +108,7 @@ def colour_range(values: Array) -> tuple[float, float]:
     return float(low), float(np.quantile(known, 1 - OFF_SCALE, method="higher"))
 
 
-def _painter(da: xr.DataArray, geometry: Geometry, ax: Axes) -> Any:
+def _painter(da: xr.DataArray, geometry: MapGeometry, ax: Axes) -> Any:
     """Label the axes, and return a function that colours the cells by an array like `da`."""
     placing: dict[str, Any] = {}
     if geometry.lon is None or geometry.lat is None:

@@ -8,10 +8,10 @@ import xarray as xr
 
 from xeof.fields.samples import Samples
 from xeof.plots.axes import one_axes, panels
-from xeof.plots.geometry import Geometry
+from xeof.plots.geometry import MapGeometry
 from xeof.plots.maps import draw_map
 from xeof.plots.selection import place_text, positions
-from xeof.plots.subjects import Modal, Modes, mode_numbers, parts_of
+from xeof.plots.subjects import Modal, ModeNumbers, mode_numbers, parts_of
 from xeof.plots.text import plain_text, units_of
 from xeof.plots.timeline import time_axis
 from xeof.plots.types import Axes
@@ -21,7 +21,7 @@ MOST_IN_SCREE = 20
 
 def patterns(
     result: Modal,
-    modes: Modes = None,
+    modes: ModeNumbers = None,
     *,
     var: Hashable = None,
     sel: dict[Hashable, Any] | None = None,
@@ -59,7 +59,7 @@ def patterns(
     at, rotation = positions(deepest, sel or {}), eofs.rotation
     maps = [(mode, part) for mode in numbers for part in parts]
     columns = len(parts) if len(parts) > 1 else None
-    shape = Geometry.of(layout.grids[parts[0].number]).shape
+    shape = MapGeometry.of(layout.grids[parts[0].number]).shape
     axes = panels(ax, len(maps), shape, columns, projection)
     for panel, (mode, part) in zip(axes, maps, strict=True):
         own = {dim: position for dim, position in at.items() if dim in part.space}
@@ -75,7 +75,7 @@ def patterns(
 
 
 def pcs(
-    result: Modal | xr.DataArray, modes: Modes = None, *, ax: Axes | None = None, **style: Any
+    result: Modal | xr.DataArray, modes: ModeNumbers = None, *, ax: Axes | None = None, **style: Any
 ) -> Axes:
     """Draw the PCs of `modes`, by default the first three, against time.
 

@@ -10,7 +10,7 @@ from xeof.fields.layout import Layout, Part
 from xeof.plots.text import plain_text
 from xeof.records import ModalFit
 
-Modes = int | Sequence[int] | None
+ModeNumbers = int | Sequence[int] | None
 
 
 class Modal(Protocol):
@@ -41,7 +41,7 @@ def is_filled(result: Any) -> TypeGuard[Filled]:
     return hasattr(type(result), "was_filled")
 
 
-def mode_numbers(known: Sequence[int], modes: Modes, leading: int = 3) -> list[int]:
+def mode_numbers(known: Sequence[int], modes: ModeNumbers, leading: int = 3) -> list[int]:
     """`modes` as a list of the `known` numbers. By default the `leading` ones."""
     if modes is None:
         return list(known[:leading])

@@ -150,23 +150,11 @@ def _solve(field: Field, request: Request) -> Solution:
     fit = algorithm.solve(problem, sample, anomalies, rank, request.stopping)
     loadings = fit.coefficients * np.where(constant, 0, scale)[:, None]
     series, maps = join_terms(baseline, fit.basis, loadings)
-    n_fixed, group = (
-        baseline.design.shape[1] + algorithm.constant_terms,
-        layout.per_cell(field.groups),
-    )
+    n_fixed, design = baseline.design.shape[1] + algorithm.constant_terms, anomalies.design
+    group = layout.per_cell(field.groups)
     units = tuple(float(np.sqrt(np.mean(scale[group == own] ** 2))) for own in field.groups)
     return Solution(
-        series,
-        maps,
-        n_fixed,
-        removals,
-        units,
-        scale,
-        baseline,
-        anomalies.design,
-        problem,
-        sample,
-        fit,
+        series, maps, n_fixed, removals, units, scale, baseline, design, problem, sample, fit
     )
 
 

@@ -15,7 +15,7 @@ from xeof.filling.lowrank.stage import Limits, clip
 from xeof.filling.tiles.lattice import Lattice
 from xeof.filling.uncertainty.correlation import Correlation, noise, variance_of_sums
 
-Region = xr.DataArray | xr.Dataset | None
+RegionWeights = xr.DataArray | xr.Dataset | None
 
 BAND = "It covers the filling of gaps, with correlated errors. It leaves out sensor error."
 

@@ -1,12 +1,12 @@
 """`xeof.lseof` and `xeof.rseof`, and their limit on the size of a field."""
 
 import math
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import ClassVar, Unpack
 
 import numpy as np
-import xarray as xr
 
 from xeof.engine import Array, Blocks
 from xeof.fields.anomalies import Anomalies, removals_of
@@ -88,13 +88,8 @@ def lseof(
     >>> result.patterns.sizes, int(result.reconstruct().isnull().sum())
     (Frozen({'mode': 4, 'x': 50}), 0)
     """
-    field = _load_within_limit("lseof", data, keywords)
-    removals = removals_of(field.layout, keywords)
-    wanted = count_modes(field, removals, n, DEFAULT_MODES, "lseof")
-    anomalies = Anomalies.of(field, removals)
-    with progress_bar(progress, "lseof") as bar:
-        gappy = Gappy.gather(anomalies.blocks, field.area, field.layout.dtype == "f4", bar.update)
-        modes = gappy.modes(direct(gappy, wanted))
+    with _prepared("lseof", data, n, DEFAULT_MODES, progress, keywords) as (anomalies, gappy, most):
+        modes = gappy.modes(direct(gappy, most))
     found = len(modes.variance)
     why = (
         f"is too many: the pairwise covariance has only {found} positive eigenvalues, and the "
@@ -136,13 +131,9 @@ def rseof(
     >>> observed.eof.rseof(8).n, observed.eof.rseof(remaining=0.05).n
     (8, 4)
     """
-    field = _load_within_limit("rseof", data, keywords)
-    removals = removals_of(field.layout, keywords)
-    wanted = count_modes(field, removals, n, math.inf if remaining else DEFAULT_MODES, "rseof")
-    anomalies = Anomalies.of(field, removals)
-    with progress_bar(progress, "rseof") as bar:
-        gappy = Gappy.gather(anomalies.blocks, field.area, field.layout.dtype == "f4", bar.update)
-        expansion, left = recursive(gappy, wanted, remaining or 0)
+    default = math.inf if remaining else DEFAULT_MODES
+    with _prepared("rseof", data, n, default, progress, keywords) as (anomalies, gappy, most):
+        expansion, left = recursive(gappy, most, remaining or 0)
     modes = gappy.modes(expansion)
     found = len(modes.variance)
     if n is None and remaining and left > remaining:
@@ -159,9 +150,20 @@ def most_cells(n_samples: int) -> int:
     return min(MOST_CELLS, MOST_VALUES // max(n_samples, 1))
 
 
-def _load_within_limit(
-    method: str, data: xr.DataArray | xr.Dataset, keywords: EofKeywords
-) -> Field:
+@contextmanager
+def _prepared(
+    method: str, data: Data, n: int | None, default: float, show: bool | None, keywords: EofKeywords
+) -> Iterator[tuple[Anomalies, Gappy, int]]:
+    """The anomalies, the same in memory under a progress bar, and the most modes to find."""
+    field = _load_within_limit(method, data, keywords)
+    removals = removals_of(field.layout, keywords)
+    most = count_modes(field, removals, n, default, method)
+    anomalies, single = Anomalies.of(field, removals), field.layout.dtype == "f4"
+    with progress_bar(show, method) as bar:
+        yield anomalies, Gappy.gather(anomalies.blocks, field.area, single, bar.update), most
+
+
+def _load_within_limit(method: str, data: Data, keywords: EofKeywords) -> Field:
     """`load_field`, but too many cells are refused, as a rule after reading only a few samples."""
     variables, dims = variables_of(data, keywords["dim"])
     n_samples = math.prod(data.sizes[name] for name in dims)
