@@ -1,4 +1,4 @@
-"""Projection, rotation and significance: the tables of docs/analysis.md."""
+"""Rotation and significance on synthetic fields: tables of docs/analysis.md."""
 
 import contextlib
 import io
@@ -8,7 +8,7 @@ import numpy as np
 import xarray as xr
 
 import xeof
-from benchmarks.common import cloudy_field, rmse, shared, table, timed
+from benchmarks.common import cloudy_field, table, timed
 from tests.support.noise import planted, red_noise, thinned
 from xeof.significance.spectrum import exact
 
@@ -17,61 +17,37 @@ SURROGATES = 19
 RESAMPLES = 20
 
 
-def pressure():
-    return xr.load_dataset(shared("reference", "hadslp.nc"))["slp"]
+def beside_xeofs(field):
+    header = ["task", "xeof (s)", "xeofs (s)", "times faster", "largest difference"]
+    table("Ten modes beside xeofs", header, rotations_and_resamples(field))
 
 
-def projection():
-    slp = pressure()
-    result = slp.eof.pca(10, anomaly="month")
-    root = np.sqrt(result.weights)
-    design = (result.patterns * root).values.reshape(result.n, -1).T
-    for name, gappy in (
-        ("50% at random", thinned(slp)),
-        ("50% under clouds", slp.where(~xeof.datasets.clouds(slp, 0.5))),
-        ("90% under clouds", slp.where(~xeof.datasets.clouds(slp, 0.9))),
-    ):
-        pcs = result.project(gappy).values
-        kept = np.isfinite(pcs[:, 0])
-        pcs, truth = pcs[kept], result.pcs.values[kept]
-        rows = ((gappy - result.mean) * root).values.reshape(len(kept), -1)[kept]
-        plain = [np.linalg.lstsq(design[row == row], row[row == row])[0] for row in rows]
-        zeros = np.linalg.lstsq(design, np.nan_to_num(rows).T)[0].T
-        slope = np.polyfit(truth[:, 0], pcs[:, 0], 1)[0]
-        yield name, f"{slope:.3f}", *(rmse(np.array(found), truth) for found in (pcs, plain, zeros))
-
-
-def beside_xeofs():
+def rotations_and_resamples(field):
     warnings.filterwarnings("ignore", module="xeofs")
     from xeofs.single import EOF, EOFRotator
     from xeofs.validation import EOFBootstrapper
 
-    large = cloudy_field(365, 100, 100)["truth"]
-    large += (
-        0.1 * float(large.std()) * np.random.default_rng(0).standard_normal(large.shape, np.float32)
-    )
-    for field in (pressure(), large):
-        size = " x ".join(map(str, field.shape))
-        result, model = field.eof.pca(10, weights=None), EOF(10, random_state=0).fit(field, "time")
-        same = field.astype(np.float64)
-        ours, theirs = same.eof.pca(10, weights=None), EOF(10, solver="full").fit(same, "time")
-        for method, power in (("varimax", 1), ("promax", 4)):
-            converged = EOFRotator(10, power, max_iter=10**5, rtol=1e-15).fit(theirs).components()
-            vectors = ours.rotate(method).vectors
-            signs = np.sign((vectors * converged).sum(vectors.dims[1:]))
-            yield speeds(
-                f"{method}, {size}",
-                lambda result=result, method=method: result.rotate(method),
-                lambda model=model, power=power: EOFRotator(10, power).fit(model),
-                f"{float(abs(vectors * signs - converged).max()):.0e}",
-            )
+    size = " x ".join(map(str, field.shape))
+    result, model = field.eof.pca(10, weights=None), EOF(10, random_state=0).fit(field, "time")
+    same = field.astype(np.float64)
+    ours, theirs = same.eof.pca(10, weights=None), EOF(10, solver="full").fit(same, "time")
+    for method, power in (("varimax", 1), ("promax", 4)):
+        converged = EOFRotator(10, power, max_iter=10**5, rtol=1e-15).fit(theirs).components()
+        vectors = ours.rotate(method).vectors
+        signs = np.sign((vectors * converged).sum(vectors.dims[1:]))
         yield speeds(
-            f"{RESAMPLES} resamples, {size}",
-            lambda result=result: result.significance(permutations=0, resamples=RESAMPLES),
-            lambda model=model: EOFBootstrapper(RESAMPLES, seed=0).fit(model),
-            "",
-            repeats=1,
+            f"{method}, {size}",
+            lambda method=method: result.rotate(method),
+            lambda power=power: EOFRotator(10, power).fit(model),
+            f"{float(abs(vectors * signs - converged).max()):.0e}",
         )
+    yield speeds(
+        f"{RESAMPLES} resamples, {size}",
+        lambda: result.significance(permutations=0, resamples=RESAMPLES),
+        lambda: EOFBootstrapper(RESAMPLES, seed=0).fit(model),
+        "",
+        repeats=1,
+    )
 
 
 def speeds(name, ours, theirs, difference, repeats=3):
@@ -150,11 +126,6 @@ def coverage():
 
 def main():
     table(
-        "Ten PCs of HadSLP2 anomalies from part of the cells",
-        ["missing", "slope of PC 1", "RMSE", "plain pseudoinverse", "zero-filling"],
-        projection(),
-    )
-    table(
         "Red noise whose first mode is called significant at 5%",
         ["test", "times x cells, lag-one correlation", "trials", "rate"],
         false_positives(),
@@ -164,11 +135,9 @@ def main():
         ["fit", "trials", "variances", "pattern values"],
         coverage(),
     )
-    table(
-        "Ten modes beside xeofs",
-        ["task", "xeof (s)", "xeofs (s)", "times faster", "largest difference"],
-        beside_xeofs(),
-    )
+    truth = cloudy_field(365, 100, 100)["truth"]
+    noise = np.random.default_rng(0).standard_normal(truth.shape, np.float32)
+    beside_xeofs(truth + 0.1 * float(truth.std()) * noise)
     table(
         "Default calls on ten modes of 365 x 100 x 100, in seconds",
         ["fit", "data in", "`project`", "`correlation`", "`significance`"],

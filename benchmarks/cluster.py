@@ -6,9 +6,11 @@ import signal
 import tempfile
 import time
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from unittest.mock import patch
 
+import dask
 import numpy as np
 import psutil
 import xarray as xr
@@ -23,12 +25,23 @@ from xeof.fields.loading import load_field
 
 SMALL, LARGE = (365, 200, 240), (365, 830, 830)
 OPTIONS = {"threads_per_worker": 1, "dashboard_address": None, "silence_logs": logging.CRITICAL}
+ALLOCATOR = {
+    "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": 2**26,
+    "distributed.nanny.pre-spawn-environ.MALLOC_MMAP_THRESHOLD_": 2**25,
+}
+"""The workers' environment that docs/scaling.md advises."""
 
 
 @contextmanager
-def workers(count, kind=LocalCluster):
+def workers(count, kind=LocalCluster, settings=ALLOCATOR):
     """One-thread workers, which have already imported what they need."""
-    with kind(n_workers=count, host="127.0.0.1", **OPTIONS) as own, Client(own) as client:
+    # dask passes the settings on through this process's own environment, and leaves them there.
+    with (
+        patch.dict(os.environ),
+        dask.config.set(settings),
+        kind(n_workers=count, host="127.0.0.1", **OPTIONS) as own,
+        Client(own) as client,
+    ):
         client.wait_for_workers(count)
         xeof.datasets.beckers_rixen()["observed"].chunk(time=10).eof.dineof(2)
         yield client
@@ -72,6 +85,16 @@ def speed(paths):
         for source in ("loaded", "file"):
             memory, one, two = (seconds[name, source, count] for count in range(3))
             yield name, source, memory, one, two, two / memory, one / two
+
+
+def environments(paths):
+    """Seconds for a persisted field on two workers, as dask starts them and as advised."""
+    for name, path in paths.items():
+        seconds = []
+        for settings in ({}, ALLOCATOR):
+            with workers(2, settings=settings):
+                seconds.append(timed(partial(dineof, persisted(path)), 2)[0])
+        yield name, *seconds, seconds[0] / seconds[1]
 
 
 def disturbed(path):
@@ -124,9 +147,9 @@ def unit_costs(paths):
     """What the model in docs/scaling.md is made of, and `pca`."""
     field, seconds, plain = load(paths["70 MB"]), [], Blocks.map
 
-    def clocked(blocks, *arguments):
+    def clocked(blocks, kernel, /, **operands):
         start = time.process_time()
-        found = plain(blocks, *arguments)
+        found = plain(blocks, kernel, **operands)
         if blocks.n_cells == field[0].size:
             seconds.append(time.process_time() - start)
         return found
@@ -157,6 +180,8 @@ def main():
         Ocean(LARGE, 0.1).write(paths["1 GB"])
         header = ["Field", "Source", "In memory, s", "One worker, s", "Two workers, s"]
         table("dineof(20)", [*header, "Two / memory", "One / two"], speed(paths))
+        header = ["Field", "dask's own, s", "As advised, s", "Times faster"]
+        table("The workers' environment", header, environments(paths))
         table("Mid-fit", ["Event", "Largest change / std"], disturbed(paths["70 MB"]))
         table("Memory", ["After", "Scheduler, MB", "Client's arrays, peak MB"], footprint(paths))
         table("Unit costs", ["What", "Cost", "Unit"], unit_costs(paths))
