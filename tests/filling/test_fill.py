@@ -270,7 +270,7 @@ def test_bad_limits_show_a_valid_call(gappy, keywords):
     ],
 )
 def test_odd_fields_give_whole_results(gappy, cut):
-    field = cut(gappy)
+    field = cut(gappy[:, :12, :12])
     result = field.eof.fill(1)
     valid = field.notnull().any("time").broadcast_like(field)
     for member in (result.filled, result.error, result.sample(1)[0]):

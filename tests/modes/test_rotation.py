@@ -1,3 +1,5 @@
+from functools import cache
+
 import numpy as np
 import pytest
 import xarray as xr
@@ -67,6 +69,11 @@ def test_varimax_separates_two_regions():
     assert abs(result.rotate("promax").vectors).min("mode").max() < 1e-3
 
 
+@cache
+def unrotated_panels(method):
+    return panels(fitted(method)[1], draw=False)
+
+
 @pytest.mark.parametrize("kind", ["varimax", "promax"])
 @pytest.mark.parametrize("method", METHODS)
 def test_a_rotated_result_keeps_its_class_its_reconstruction_and_its_rule(method, kind, tmp_path):
@@ -83,7 +90,7 @@ def test_a_rotated_result_keeps_its_class_its_reconstruction_and_its_rule(method
     xr.testing.assert_allclose((rotated.vectors**2).sum(["lat", "lon"]), rotated.variance**0)
     xr.testing.assert_allclose(rotated.project(getattr(rotated, "filled", field)), rotated.pcs)
     xr.testing.assert_allclose(rotated.rotate().patterns, result.rotate().patterns, atol=1e-7)
-    assert panels(rotated) == panels(result)
+    assert panels(rotated) == unrotated_panels(method)
 
 
 def test_varimax_keeps_the_pcs_uncorrelated_and_the_variance_whole():

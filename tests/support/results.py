@@ -28,9 +28,10 @@ def reopened(result, folder):
     return xeof.open_result(folder / "result.nc")
 
 
-def panels(result):
-    """How many axes the result's plot has, once it has been drawn."""
+def panels(result, draw=True):
+    """How many axes the result's plot has. Drawing shows that it can be laid out, and is slow."""
     figure = result.plot()
-    figure.canvas.draw()
+    if draw:
+        figure.canvas.draw()
     plt.close(figure)
     return len(figure.axes)
