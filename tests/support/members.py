@@ -1,5 +1,6 @@
 """Every public member of every kind of result, read through the public API alone."""
 
+import numpy as np
 import xarray as xr
 
 import xeof
@@ -68,3 +69,22 @@ def arrays(value, name=""):
         yield name, value
     elif isinstance(value, int | float):
         yield name, xr.DataArray(value)
+
+
+def assert_same_answers(found, expected, share=0.0):
+    """The same labels, types and refusals, and values within a `share` of their spread."""
+    for name, value in expected.items():
+        assert type(found[name]) is type(value), (name, found[name])
+        if isinstance(value, Exception | str):
+            assert str(found[name]) == str(value), name
+        ours, theirs = dict(arrays(found[name], name)), dict(arrays(value, name))
+        assert ours.keys() == theirs.keys()
+        for key, array in theirs.items():
+            assert ours[key].dtype == array.dtype, key
+            xr.testing.assert_identical(ours[key].copy(data=array.data), array)
+            tolerance = share * np.nanstd(array.values)
+            np.testing.assert_allclose(ours[key], array, share / 100, tolerance, err_msg=key)
+        if isinstance(value, xr.Dataset):
+            np.testing.assert_equal(found[name].attrs, value.attrs, err_msg=name)
+        if isinstance(value, dict):
+            assert found[name] == value, name
