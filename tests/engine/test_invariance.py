@@ -16,6 +16,7 @@ from threadpoolctl import threadpool_limits
 
 from tests.support.archives import Archive
 from tests.support.fields import cloudy, ocean
+from tests.support.kinds import data_of, result_of
 
 SMALL = (30, 10, 12)
 LARGE = (60, 100, 120)
@@ -113,6 +114,15 @@ def test_any_thread_count(method, threads):
     expected = expected_for(method, LARGE)
     with threadpool_limits(threads):
         assert_same(METHODS[method](field_for(method, LARGE)), expected)
+
+
+def test_any_thread_count_for_kriging_and_errors():
+    (data, new), expected = data_of("fill"), result_of("fill")
+    with threadpool_limits(3):
+        result = data.eof.fill(3)
+        xr.testing.assert_identical(result.filled, expected.filled)
+        xr.testing.assert_identical(result.error, expected.error)
+        xr.testing.assert_identical(result.apply(new), expected.apply(new))
 
 
 @every_method

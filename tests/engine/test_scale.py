@@ -56,6 +56,9 @@ def test_a_file_opened_without_chunks_is_streamed(scratch, tmp_path):
 
 def test_an_array_in_memory_stays_there(scratch):
     assert COMPLETE.eof.pca(3).reconstruct().chunks is None
+    result = GAPPY.eof.dineof(3)
+    assert result.filled.chunks is None and scratch() == []
+    assert_same(result.filled, expected("dineof").filled)
 
 
 @pytest.mark.parametrize(("method", "reads", "files"), [("dineof", 1, 0), ("fill", 3, 1)])

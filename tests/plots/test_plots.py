@@ -34,7 +34,8 @@ def fill():
 
 def colour_at(ax, x, y):
     """The colour that is drawn at a point of the data."""
-    ax.figure.canvas.draw()
+    if ax.figure.stale:
+        ax.figure.canvas.draw()
     pixels = np.asarray(ax.figure.canvas.buffer_rgba())
     column, row = ax.transData.transform((x, y))
     return pixels[len(pixels) - 1 - int(row), int(column)] / 255
@@ -258,3 +259,19 @@ def test_users_text_stays_text(place):
 def test_mistakes_are_named(call, message, eofs, fill):
     with pytest.raises((ValueError, TypeError), match=message):
         call(eofs, fill)
+
+
+@pytest.mark.parametrize(("result", "count"), [("eofs", 2), ("fill", 3)])
+def test_a_snapshot_of_what_apply_returned(result, count, request):
+    applied = request.getfixturevalue(result).apply(cloudy(ocean(), seed=1)[:3])
+    axes = plots.snapshot(applied, "2000-02")
+    image = applied.isel(time=1)
+    expected = [image["filled"].where(~image["was_filled"]), image["filled"]]
+    assert len(axes) == count
+    for ax, values in zip(axes, expected, strict=False):
+        assert_allclose(ax.collections[-1].get_array().filled(np.nan), values)
+
+
+def test_the_pcs_that_project_returned(eofs):
+    projected = eofs.project(ocean(seed=1)[:9])
+    assert_allclose(plots.pcs(projected, 2).lines[-1].get_ydata(), projected.sel(mode=2))
