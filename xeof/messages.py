@@ -51,6 +51,9 @@ class Message:
     def __str__(self) -> str:
         return self.spelled(str)
 
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({str(self)!r})"
+
 
 class InputError(Message, ValueError):
     """The data or a keyword cannot be used as they are."""

@@ -3,6 +3,7 @@
 import inspect
 import math
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from datetime import timedelta
 from functools import wraps
 from inspect import Parameter
@@ -59,9 +60,23 @@ def number(wanted: str, test: Callable[[Any], bool], example: float) -> Rule:
 
 def _is_a(kind: Any, value: Any) -> bool:
     """An array of no dimensions counts as its number. A flag or a duration is no number."""
-    if isinstance(value, np.ndarray | xr.DataArray) and not value.ndim:
-        value = np.asarray(value)[()]
-    return isinstance(value, kind) and not isinstance(value, bool | np.timedelta64)
+    return isinstance(own := _scalar(value), kind) and not isinstance(own, bool | np.timedelta64)
+
+
+def _scalar(value: Any) -> Any:
+    is_array = isinstance(value, np.ndarray | xr.DataArray)
+    return np.asarray(value)[()] if is_array and not value.ndim else value
+
+
+def _is_seed(value: Any) -> bool:
+    with suppress(TypeError, ValueError):
+        return not isinstance(value, bool) and bool(np.random.default_rng(_scalar(value)))
+    return False
+
+
+def one_seed(seed: Any) -> int:
+    """A whole number from any seed that NumPy takes, for work that needs several streams."""
+    return int(seed if _is_a(Integral, seed) else np.random.default_rng(seed).integers(2**31))
 
 
 def _is_pair(value: Any) -> bool:
@@ -75,11 +90,7 @@ def _are_limits(value: Any) -> bool:
     return (-math.inf if low is None else low) < (math.inf if high is None else high)
 
 
-FLAG = Rule(
-    "True or False",
-    lambda v: isinstance(v, bool | np.bool_) or (_is_a(Integral, v) and v in (0, 1)),
-    True,
-)
+FLAG = Rule("True or False", lambda v: np.ndim(v) == 0 and _scalar(v) in (None, 0, 1), True)
 SHARE = number("a share from 0 to 1", lambda v: 0 <= v <= 1, 0.05)
 PENALTY = number("a number from 0 up", lambda v: 0 <= v < math.inf, 1e4)
 PERIOD = Rule("a start and an end", lambda v: isinstance(v, slice) or _is_pair(v), ("1991", "2020"))
@@ -115,7 +126,7 @@ RULES = {
     "progress": FLAG,
     "remaining": number("a share of the variance between 0 and 1", lambda v: 0 < v < 1, 0.05),
     "resamples": whole(0, example=200),
-    "seed": whole(0, example=0),
+    "seed": Rule("a whole number from 0 up", _is_seed, 0),
     "size": whole(1, example=20),
     "smoothing": PENALTY.each(),
     "standardize": FLAG.each(),

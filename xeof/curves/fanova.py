@@ -14,7 +14,7 @@ from xeof.curves.reading import Curves, curve_variables, read_curves, smooth
 from xeof.engine import Array, single_threaded_blas
 from xeof.fields.labels import describe, refuse_taken
 from xeof.keywords import CurveKeywords
-from xeof.parameters import Data, checked
+from xeof.parameters import Data, checked, one_seed
 
 
 @checked()
@@ -78,7 +78,7 @@ def fanova(
         smoothed = smooth(curves, keywords)
     frame, coefficients = smoothed.frame, smoothed.coefficients[used]
     found = anova(
-        coefficients, area[used], group[used], unit, frame.design, int(permutations), seed
+        coefficients, area[used], group[used], unit, frame.design, int(permutations), one_seed(seed)
     )
     mean, effect, fitted = found.fitted.mean(axis=0), "group effect on {}", "group mean of {}"
     refuse_taken([GROUP, "permutation"], frame.layout.taken)

@@ -1,5 +1,6 @@
 """What there is to work with: memory, threads, or a cluster."""
 
+import logging
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -40,9 +41,9 @@ def fits(nbytes: int) -> bool:
 
 def place_for(nbytes: int) -> Literal["cluster", "memory", "scratch"]:
     """Where to keep a dask array of this size. A cluster's workers spill by themselves."""
-    if cluster_client():
-        return "cluster"
-    return "memory" if fits(nbytes) else "scratch"
+    place: Any = "cluster" if cluster_client() else "memory" if fits(nbytes) else "scratch"
+    logging.getLogger(__name__).info("an array of %.3g MB goes to %s", nbytes / 1e6, place)
+    return place
 
 
 def local_threads(task_bytes: int) -> int:

@@ -136,7 +136,7 @@ def load_field(data: xr.DataArray | xr.Dataset, keywords: LoadKeywords, fewest: 
         reading = read(prepared(variable), own, samples, log) if variable.size else None
         if reading is None or not reading.count.any():
             where = "" if own is None else " where mask is True"
-            raise ValueError(f"{label(variable)} has no observed value{where}, so none to analyse.")
+            raise ValueError(f"{label(variable)} has no observed value{where}.")
         variable, valid = reading.source.data, np.flatnonzero(reading.count)
         warn_outside_valid_range(_masked_array(variable, own), reading.extremes)
         parts.append(

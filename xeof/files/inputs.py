@@ -9,7 +9,7 @@ import numpy as np
 import xarray as xr
 
 from xeof.fields import cf
-from xeof.fields.labels import APPLIED, applied_members
+from xeof.fields.labels import applied_members
 from xeof.fields.loading import boolean, masked
 from xeof.fields.values import decoded
 from xeof.files.contents import axes
@@ -54,10 +54,7 @@ class Input:
         if isinstance(found, xr.Dataset):
             members = dict(applied_members(found, name) for name in self.names)
         else:
-            own = {member: getattr(found, member) for member in APPLIED}
-            members = {
-                n: {k: v[n] if self.as_dataset else v for k, v in own.items()} for n in self.names
-            }
+            members = {name: found.fit.fields(name) for name in self.names}
         return filled_dataset(members, self.data.coords.to_dataset())
 
     def write(self, output: xr.Dataset, path: PathLike, history: str, cdo: bool = False) -> None:
@@ -117,7 +114,7 @@ def read_input(
             raise InputError(Option("var", name), f" is not a field along {list(dims)}.")
         record[name] = _screened(record[name], missing_value, valid_range)
     if len(mask) not in (0, 1, len(names)):
-        raise InputError(Option("mask", mask), f" must be one mask, or {len(names)}: one for each.")
+        raise InputError(Option("mask", mask), f" must be one mask, or one for each of {names}.")
     masks = {}
     for name, given in zip(names, [*mask] * len(names), strict=False):
         if given in inner:

@@ -77,7 +77,13 @@ class _Format1:
         return [removal] * len(self.names)
 
     def eofs(self) -> Json:
-        terms = {name: self.some(name) for name in ("mean", "climatology", "trend")}
+        old = self.settings
+        kept = {
+            "mean": not old["anomaly"] or (old["base_period"] and old["center"]),
+            "climatology": old["anomaly"],
+            "trend": old["trend_origin"] is not None,
+        }
+        terms = {name: self.each(name) if on else self.some(name) for name, on in kept.items()}
         return {
             "layout": self.layout(self.settings["sample_dims"], self.each("cell_weight")),
             "modes": self.modes("vectors", self.settings.get("rotation")),
@@ -103,7 +109,7 @@ class _Format1:
         }
         return (
             self.eofs()
-            | self.take("seed", each="observed_fraction")
+            | self.take(each="observed_fraction")
             | {
                 "method": method | {"shrinkage": chosen["shrinkage"], "smoothing": smoothing},
                 "pipeline": {
@@ -144,7 +150,8 @@ class _Format1:
         }
 
     def curves(self) -> Json:
-        splines = {n: n if n in self.held else None for n in ("basis_knots", "basis_splines")}
+        names = {"basis_knots", "basis_splines"}
+        splines = {name: name if names & self.held else None for name in names}
         each = "smoothed_coefficients mean mean_coefficients"
         return (
             splines
@@ -176,7 +183,7 @@ class _Format1:
             "block", "variance_interval fraction_interval congruence", "pattern_interval"
         )
         north = "variance variance_fraction effective_samples north_error separated"
-        return self.take("method alpha seed cells gappy", f"{north} observed_variance_fraction") | {
+        return self.take("method alpha cells gappy", f"{north} observed_variance_fraction") | {
             "layout": self.layout(),
             "permutation": tested | {"count": old["permutations"]} if old["permutations"] else None,
             "bootstrap": resampled | {"count": old["resamples"]} if old["resamples"] else None,

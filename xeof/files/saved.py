@@ -102,7 +102,13 @@ def load(path: PathLike, chunks: Any = None) -> Fit:
         dataset = _read(file, chunks, {name: manifest["times"].get(name, "") for name in names})
         for step in STEPS[version - 1 :]:
             manifest = step(manifest, dataset)
-        return _Decoder(dataset, manifest).decode(manifest["record"], Fit)
+        fit = _Decoder(dataset, manifest).decode(manifest["record"], Fit)
+        # Reading tests the checksums. Only what is as large as the field is spared.
+        whole = {part.dims for part in getattr(fit.layout, "parts", ())}
+        for variable in dataset.variables.values():
+            if variable.chunks and variable.dims not in whole:
+                variable.compute(scheduler="synchronous")
+        return fit
     except (LookupError, TypeError, ValueError, AttributeError, RuntimeError, OSError) as error:
         fault = f"it lacks {error}" if isinstance(error, KeyError) else error
         raise ValueError(

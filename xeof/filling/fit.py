@@ -1,5 +1,6 @@
 """The record of a fill."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
@@ -40,7 +41,6 @@ class FilledFit(ModesFit):
     method: Filling
     pipeline: Pipeline
     validation: Report
-    seed: int
     min_coverage: tuple[float, ...]
     observed_fraction: Maps
     error_variance: Later[tuple[Variance, ...]]
@@ -84,6 +84,12 @@ class FilledFit(ModesFit):
                 self.layout.parts, field.was_filled, self.error_variance.value, strict=True
             )
         )
+
+    def fields(self, name: Hashable) -> dict[str, xr.DataArray]:
+        """One variable's field-sized members, labelled but not copied, to be drawn or written."""
+        field, number = self.need_field(), self.layout.names.index(name)
+        own = {"filled": field.filled, "was_filled": field.was_filled, "error": self.errors()}
+        return {key: self.layout.array(maps[number], name, fresh=True) for key, maps in own.items()}
 
     def uncertain(self, part: Part) -> Uncertain:
         return Uncertain(

@@ -28,6 +28,7 @@ from xeof.keywords import FillKeywords, HoldoutKeywords, by_variable
 from xeof.linalg.svd import leading_modes
 from xeof.messages import Advice, InputError, Option
 from xeof.modes.fit import count_modes, fit_of
+from xeof.parameters import one_seed
 from xeof.progress import progress_bar
 from xeof.records import Later
 
@@ -50,7 +51,7 @@ class Recipe:
         rank = count_modes(field, removals, n, self.most_modes, self.name.split()[-1])
         holdout = holdout_of(field, keywords["validation"], algorithm)
         tol, max_iter = keywords["tol"] or algorithm.tol, keywords["max_iter"] or algorithm.max_iter
-        stopping, seed = Stopping(tol, max_iter, tick), int(keywords["seed"])
+        stopping, seed = Stopping(tol, max_iter, tick), one_seed(keywords["seed"])
         return Request(algorithm, removals, rank, n is not None, holdout, seed, stopping)
 
 
@@ -106,7 +107,6 @@ def _fill_gaps(
         input=None,
         pipeline=pipeline,
         validation=report,
-        seed=request.seed,
         min_coverage=tuple(support.min_coverage for support in supports),
         observed_fraction=tuple(layout.series(field.coverage(p), [], attrs) for p in layout.parts),
         error_variance=variance,

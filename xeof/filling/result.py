@@ -21,7 +21,7 @@ from xeof.filling.uncertainty.regional import (
 )
 from xeof.keywords import Mask
 from xeof.modes.result import Result
-from xeof.parameters import Data, checked
+from xeof.parameters import Data, checked, one_seed
 from xeof.results import Facts
 
 
@@ -103,7 +103,7 @@ class FilledResult(Result[Data], of=FilledFit):
         >>> xeof.datasets.beckers_rixen()["observed"].eof.dineof(6).sample(3).dims
         ('member', 'time', 'x')
         """
-        layout, ensembles = self.fit.layout, []
+        layout, ensembles, seed = self.fit.layout, [], one_seed(seed)
         dim = unused("draw", layout.taken) if "member" in layout.taken else "member"
         for part, limits in zip(layout.parts, self.fit.pipeline.bounds, strict=True):
             field = self.fit.uncertain(part)

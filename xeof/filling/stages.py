@@ -1,5 +1,6 @@
 """The local stages of a fill. Each adds to the estimate of those before it, tile by tile."""
 
+import logging
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -78,6 +79,7 @@ def fit_stages(
             ]
             stage, left = kind.fit(remaining)
             stages.append(stage)
+            logging.getLogger(__name__).info("%s: %s", kind.kind, stage.describe() or "not kept")
         errors.update(zip(own, left, strict=True))
         return stages
 

@@ -54,7 +54,13 @@ def correlation(fit: ModesFit, data: xr.DataArray | xr.Dataset | None) -> Any:
         refuse_taken(["mode"], data.dims)
         field = load_field(data, _keywords_of_namesakes(fit, data))
         removals = dict(zip(fit.layout.names, fit.removed.removals, strict=True))
-        own = [removals.get(name, fit.removed.removals[0]) for name in field.layout.names]
+        first = fit.layout.names[0]
+        if len(set(removals.values())) > 1 and not set(field.layout.names) <= set(removals):
+            raise ValueError(
+                "The fit removed different terms from its variables, so it cannot tell which to "
+                f"remove from these data. Name them after one, as in da.rename({first!r})."
+            )
+        own = [removals.get(name, removals[first]) for name in field.layout.names]
         layout = field.layout.with_coords(numbering("mode", fit.modes.n))
         baseline = design_of(layout, [replace(r, center=True) for r in own]).fit(field.values)
         anomalies = baseline.anomalies(field.values, np.ones(len(field.area)))

@@ -6,6 +6,7 @@ from typing import Any, Literal, Self
 import numpy as np
 import xarray as xr
 
+from xeof.fields.labels import refuse_taken
 from xeof.keywords import Mask
 from xeof.modes.applying import apply_modes
 from xeof.modes.fit import ModesFit
@@ -69,6 +70,7 @@ class Result(ModalResult[Data], of=ModesFit):
         for number, removal in enumerate(removed.removals):
             cycle: Any = cycles[number]
             if cycle is not None:
+                refuse_taken([removal.anomaly], cycle.dims)
                 sampled = np.unique(layout.samples.terms(removal.anomaly).season)
                 layout = layout.with_coords({removal.anomaly: sampled + 1})
                 dims = (removal.anomaly, *cycle.dims[1:])

@@ -106,9 +106,7 @@ def snapshot(
     else:
         _need_fill(result, "snapshot")
         part, dims = parts_of(result.fit.layout, var)[0], result.fit.layout.samples.dims
-        name, log = part.name, part.log
-        members = {"filled": result.filled, "was_filled": result.was_filled, "error": result.error}
-        members = {k: v[name] if isinstance(v, xr.Dataset) else v for k, v in members.items()}
+        name, log, members = part.name, part.log, result.fit.fields(part.name)
     flags = members["was_filled"]
     at = positions(flags, dict(sel or {}) | ({} if time is None else {dims[-1]: time}))
     free = [dim for dim in dims if dim not in at]

@@ -128,7 +128,6 @@ def assess(
         layout=Labels(labels.coords, labels.names, labels.attrs),
         method=method.name,
         alpha=float(tests.alpha),
-        seed=int(tests.seed),
         cells=len(own_area),
         gappy=record.refit is not exact,
         variance=fit.modes.variance[:n],

@@ -33,7 +33,6 @@ class SignificanceFit(Fit):
     kind: ClassVar[str] = "significance"
     method: str
     alpha: float
-    seed: int
     cells: int
     gappy: bool
     variance: xr.Variable
