@@ -18,7 +18,7 @@ METHODS = ["pca", "lseof", "rseof", "dineof", "fill", "eofs", "fpca"]
 def test_every_rule_passes_its_own_example_and_refuses_nonsense():
     for name, rule in RULES.items():
         rule.check(name, rule.example)
-        for nonsense in (object(), float("nan"), [1, 2, 3]):
+        for nonsense in (object(), float("nan"), [1, 2, -3]):
             with pytest.raises(xeof.InputError, match=f"^{name}="):
                 rule.check(name, nonsense)
 
@@ -30,7 +30,7 @@ def test_every_keyword_in_the_table_is_checked_by_every_method_that_takes_it(met
     assert {"n", "transform"} < names
     for name in names:
         with pytest.raises(xeof.InputError, match=rf"as in {method}\({name}=") as caught:
-            function(FIELD, **{name: [1, 2, 3]})
+            function(FIELD, **{name: [1, 2, -3]})
         assert caught.value.parameter == name
 
 

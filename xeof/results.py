@@ -7,6 +7,8 @@ from typing import Any, ClassVar, Generic
 
 import xarray as xr
 
+from xeof.fields.cf import vector_groups
+from xeof.fields.layout import Layout
 from xeof.files.raw import PathLike
 from xeof.files.saved import load, save, to_dataset
 from xeof.messages import Message, Option
@@ -138,6 +140,18 @@ class ModalResult(BaseResult, Generic[Data]):
         n = self.n if n is None else n
         whole(0, self.n, example=1).check("n", n, "reconstruct")
         return pcs, int(n)
+
+
+def reading_facts(layout: Layout) -> Facts:
+    """What was made of the input without being asked: values dropped, and variables paired."""
+    facts, parts, groups = Facts(), layout.parts, vector_groups(layout.parts)
+    for part in (part for part in parts if part.dropped):
+        counts = (f"{count:,} values by {reason}" for reason, count in part.dropped.items())
+        facts["dropped" + f" from {part.name}" * layout.is_dataset] = "; ".join(counts)
+    if pairs := [(parts[own], parts[at]) for at, own in enumerate(groups) if own != at]:
+        names = "; ".join(f"{first.name} and {second.name}" for first, second in pairs)
+        facts["vectors"] = f"{names}, with one scale for both components"
+    return facts
 
 
 def open_result(path: PathLike, chunks: Any = None) -> Any:

@@ -28,7 +28,7 @@ EDITS = {
     "bad JSON": lambda saved: saved.assign_attrs(xeof_result=saved.xeof_result[:-9]),
     "other JSON": lambda saved: saved.assign_attrs(xeof_result="[1]"),
     "an unknown kind": lambda saved: with_record(saved, kind="other"),
-    "text for a number": lambda saved: with_record(saved, seed="0"),
+    "text for a number": lambda saved: with_record(saved, min_coverage=["0", "0"]),
     "a lost record": lambda saved: with_record(saved, pipeline={}),
     "a lost variable": lambda saved: saved.drop_vars("patterns_chl"),
     "a lost coordinate": lambda saved: saved.drop_vars("lat"),

@@ -8,7 +8,7 @@ import pytest
 import xarray as xr
 
 from tests.support.archives import gappy, with_metadata, write_days, write_level3
-from xeof.files import joining, open_files
+from xeof.files import cutting, open_files
 
 FIELD = gappy()
 
@@ -93,7 +93,7 @@ def test_variables_in_files_of_their_own_are_put_side_by_side(tmp_path):
 
 def test_a_record_too_large_for_memory_is_lazy(days, tmp_path, monkeypatch):
     monkeypatch.setitem(dask.config.config, "xeof", {"memory": "40kB"})
-    monkeypatch.setattr(joining, "CHUNK_BYTES", 2000)
+    monkeypatch.setattr(cutting, "CHUNK_BYTES", 2000)
     FIELD.to_netcdf(tmp_path / "one.nc")
     assert open_files(days)["sst"].chunks == ((1,) * 24, (8,), (10,))
     assert open_files(tmp_path)["sst"].chunks == ((6,) * 4, (8,), (10,))

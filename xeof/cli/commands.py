@@ -125,7 +125,7 @@ def compare(paths: Sequence[str], **options: Any) -> None:
         refuse(options, ["clouds"], "with --truth")
     job = Job(paths, options, writes=len(paths) > 1)
     source, given = job.source, job.keywords()
-    truth = job.read(options["truth"], like=source).data if options["truth"] else None
+    truth = job.read(options["truth"], like=source, keep=()).data if options["truth"] else None
     compared = xeof.compare(source.data, truth, n=options["n"], **given, progress=job.progress)
     job.say(f"least RMSE against {'held-out values' if truth is None else 'the truth'}")
     for curve in compared["rmse"].transpose("algorithm", "n"):

@@ -15,7 +15,7 @@ from xeof.cli.messages import flag, spell
 from xeof.files import Input, check_outputs, read_clouds, read_input, replacing
 
 CONNECT_SECONDS = 10
-READING = ("dim", "box", "period", "missing_value", "valid_range")
+READING = ("dim", "box", "period", "keep", "grid", "missing_value", "valid_range")
 PASSED_ON = (
     *("standardize", "anomaly", "base_period", "detrend"),
     *("seed", "bounds", "tol", "max_iter", "min_coverage", "max_gap"),
@@ -35,7 +35,10 @@ class Job:
         inputs = paths[:-1] if writes else paths
         self.output = Path(paths[-1]).expanduser() if writes else None
         outputs = list(filter(None, [self.output, options["plot"], options.get("save_model")]))
-        others = [*options["mask"], *filter(None, map(options.get, ("clouds", "model", "truth")))]
+        others = [
+            *options["mask"],
+            *filter(None, map(options.get, ("clouds", "model", "truth", "grid"))),
+        ]
         check_outputs(outputs, inputs, others, options["overwrite"])
         if any(path.suffix == ".zarr" for path in outputs):
             _need("zarr")
@@ -54,7 +57,7 @@ class Job:
         return False if self.options["quiet"] else None
 
     def read(self, paths: Any, **choices: Any) -> Input:
-        choices |= {key: self.options[key] for key in READING}
+        choices = {key: self.options[key] for key in READING} | choices
         lazy = True if self.options["scheduler"] else None
         return read_input(paths, lazy=lazy, progress=self.progress, **choices)
 

@@ -14,7 +14,7 @@ import numpy as np
 import xeof
 
 FLAGS = {"n": "-n", "variables": "--var"}
-REPEATED = ("--var", "--dim", "--mask")
+REPEATED = ("--var", "--dim", "--mask", "--missing-value", "--keep")
 """Options that are given again for each value."""
 
 

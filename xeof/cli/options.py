@@ -55,6 +55,14 @@ reading = _together(
         "all variables, or one for each.",
     ),
     option(
+        "--keep",
+        multiple=True,
+        metavar="TEST",
+        help="Make gaps of the values that fail a test such as 'quality_level>=4'. Repeat it for "
+        "several. Values that the files mark as bad are gaps in any case.",
+    ),
+    option("--grid", type=PATH, metavar="FILE", help="A model's file of positions and cell areas."),
+    option(
         "--missing-value",
         type=float,
         multiple=True,

@@ -21,7 +21,6 @@ PERIODS = {
 }
 """By units or name. The first is the usual one, and the others need evenly spaced points."""
 UNNAMED_PERIODS = (12, 24, 365, 366, 360, 2 * np.pi, 1)
-VERTICAL = re.compile(r"z|(p?lev|depth|height|alt|pres).*", re.I)
 
 
 def coordinate(data: xr.DataArray | xr.Dataset, dim: Hashable) -> xr.DataArray:
@@ -128,7 +127,7 @@ def _candidates(coord: xr.DataArray) -> tuple[tuple[float, ...], tuple[float, ..
         for pattern, known in PERIODS.items():
             if re.fullmatch(pattern, text, re.I):
                 return known, known[:1]
-    if VERTICAL.fullmatch(str(coord.name)) or "positive" in coord.attrs:
+    if cf.is_a("vertical", coord):
         return (), ()
     return UNNAMED_PERIODS if re.fullmatch(r"1?|rad(ians?)?|years?", units) else (), ()
 

@@ -3,6 +3,7 @@
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from functools import reduce
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -104,11 +105,9 @@ class Smoothed:
         )
 
 
-def curve_variables(
-    data: xr.DataArray | xr.Dataset, dim: Dims
-) -> tuple[list[xr.DataArray], Hashable]:
+def curve_variables(data: Any, dim: Dims) -> tuple[list[xr.DataArray], Hashable]:
     """The variables to analyse, and the dimension that their curves run along."""
-    variables, dims = variables_of(data, dim)
+    variables, dims, _ = variables_of(data, dim)
     if len(dims) > 1:
         raise ValueError(f"Curves run along one dimension, not {dims}, as in dim={dims[0]!r}.")
     if len({frozenset(variable.dims) for variable in variables}) > 1:

@@ -13,7 +13,7 @@ from xeof.curves.fit import CurveFit, Smoothing
 from xeof.engine import Array
 from xeof.fields.labels import Maps
 from xeof.parameters import Data, choice
-from xeof.results import BaseResult, Facts
+from xeof.results import BaseResult, Facts, reading_facts
 
 
 class CurveResult(BaseResult, Generic[Data]):
@@ -102,7 +102,7 @@ class CurveResult(BaseResult, Generic[Data]):
                 + f", {report.gaps:.1%} gaps" * (report.gaps > 0)
                 + "; raise n_basis for finer detail" * self._is_cramped(report)
             )
-        return facts
+        return facts | reading_facts(layout)
 
     def _is_cramped(self, report: Smoothing) -> bool:
         """Whether GCV used nearly all of a basis that is much smaller than the data."""

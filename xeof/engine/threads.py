@@ -55,11 +55,12 @@ def single_threaded_blas() -> Iterator[int]:
     with _limit.lock:
         # Set on every entry: under MKL and OpenMP the limit belongs to the calling thread.
         _release_blas()
+        allowed = min((own.num_threads or 1 for own in _blas().lib_controllers), default=1)
         limiter = _blas().limit(limits=1)
         if _limit.holders == 0:
             for step in (_release_blas, limiter.restore_original_limits, _release_blas):
                 _limit.undo.callback(step)
-            _limit.threads_before = limiter.get_original_num_threads().get("blas") or 1
+            _limit.threads_before = allowed
         _limit.holders += 1
     try:
         yield _limit.threads_before

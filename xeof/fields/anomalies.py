@@ -14,6 +14,7 @@ from xeof.fields.layout import Layout, Part
 from xeof.fields.loading import Field
 from xeof.fields.samples import Samples, ends_of
 from xeof.keywords import EofKeywords, by_variable
+from xeof.messages import InputWarning, warn
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,13 @@ def removals_of(layout: Layout, keywords: EofKeywords) -> Removals:
     """The shared keywords, for each variable."""
     names: Any = ("center", "standardize", "anomaly", "base_period", "detrend")
     each = (by_variable(keywords.get(name), name, layout.names) for name in names)
+    if layout.samples.doubtful and any(map(keywords.get, ("anomaly", "base_period"))):
+        text = (
+            "Each time is the turn of a month, and the bounds that say which month it stands for "
+            "were left behind. It is taken as the month that begins, but CESM means the one that "
+            "ends. Give a Dataset with the bounds, as in ds[['TS', 'time_bnds']].eof.pca(3)."
+        )
+        warn(InputWarning(text))
     return tuple(
         Removal(
             bool(center),

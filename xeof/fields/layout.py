@@ -32,6 +32,8 @@ class Part:
     """The cells of the flattened space that were ever observed."""
     start: int
     chunks: Mapping[Hashable, Any] | None
+    dropped: Mapping[str, int]
+    """How many values were read as gaps, by what rejected them."""
 
     @property
     def cells(self) -> slice:

@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Sequence
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,16 +10,16 @@ import xarray as xr
 
 from xeof.engine import Array, Blocks, Partial, is_lazy, streaming_chunks
 from xeof.fields import cf, grid
+from xeof.fields.cf.layouts import refuse_ragged
+from xeof.fields.cf.quality import FAILED, is_among, rejections
+from xeof.fields.codes import Tails, probe
+from xeof.fields.interpreting import interpret, own_coords
 from xeof.fields.layout import Layout, Part
 from xeof.fields.samples import Samples
-from xeof.fields.values import (
-    check_extremes,
-    decoded,
-    label,
-    warn_outside_valid_range,
-)
+from xeof.fields.values import codes_in, decoded, kept_where, label, warn_outside_valid_range
 from xeof.fields.weights import cell_areas, normalized
 from xeof.keywords import Dims, LoadKeywords, by_variable
+from xeof.parameters import Data
 
 
 @dataclass(frozen=True)
@@ -44,6 +44,8 @@ class Reading:
     count: Array
     """The number of observations of each cell."""
     extremes: tuple[float, float]
+    n_codes: int = 0
+    """How many values turned out to stand for no data."""
 
 
 @dataclass(frozen=True)
@@ -54,13 +56,16 @@ class Images:
     sources: tuple[Source, ...]
     values: Blocks
 
+    def analysed_cells(self, part: Part) -> Array:
+        """How many cells the mask leaves in, at each row."""
+        samples, mask = self.layout.samples, self.sources[part.number].mask
+        if mask is None:
+            return np.full(samples.size, len(part.valid))
+        return samples.sort((mask & part.analysed).sum(list(part.space)).set_dims(samples.sizes))
+
     def coverage(self, part: Part) -> Array:
-        """The share of the cells that each row shows, of those that its mask leaves in."""
-        samples, source = self.layout.samples, self.sources[part.number]
-        if source.mask is None:
-            return source.per_sample / len(part.valid)
-        cells = (source.mask & part.analysed).sum(list(part.space)).set_dims(samples.sizes)
-        return source.per_sample / np.maximum(samples.sort(cells), 1)
+        """The share of those cells that each row shows."""
+        return self.sources[part.number].per_sample / np.maximum(self.analysed_cells(part), 1)
 
 
 @dataclass(frozen=True)
@@ -92,31 +97,29 @@ class Field(Images):
         return cf.vector_groups(source.data for source in self.sources)
 
 
-def variables_of(
-    data: xr.DataArray | xr.Dataset, dim: Dims
-) -> tuple[list[xr.DataArray], tuple[Hashable, ...]]:
-    """The variables to analyse and their sample dimensions."""
+def variables_of(data: Data, dim: Dims) -> tuple[list[xr.DataArray], tuple[Hashable, ...], Data]:
+    """The variables to analyse, their sample dimensions, and all the data once interpreted."""
     if not isinstance(data, xr.DataArray | xr.Dataset):
         raise TypeError(
             f"xeof needs a DataArray or a Dataset, not {type(data).__name__}, as in "
             "xeof.pca(xr.DataArray(values, dims=('time', 'x')), 3)."
         )
-    dims = cf.sample_dims(data, dim)
+    data, dims = interpret(data, dim)
     if isinstance(data, xr.DataArray):
-        return [data], dims
+        refuse_ragged(data)
+        return [data], dims, data
     names = cf.data_variables(data, dims)
     if not names:
         raise ValueError(
             f"None of the variables {list(data.data_vars)} holds data along {list(dims)}. To "
             "analyse one anyway, select it, as in ds['sst'].eof.pca(3)."
         )
-    located = cf.with_geometry(data, dims)
-    return [located[name] for name in names], dims
+    return [data[name] for name in names], dims, data
 
 
-def load_field(data: xr.DataArray | xr.Dataset, keywords: LoadKeywords, fewest: int = 2) -> Field:
+def load_field(data: Data, keywords: LoadKeywords, fewest: int = 2) -> Field:
     """Read the data once, with no weights unless they are asked for. Dask arrays stay lazy."""
-    variables, dims = variables_of(data, keywords.get("dim"))
+    variables, dims, data = variables_of(data, keywords.get("dim"))
     samples = Samples.of(data, dims)
     if samples.size < fewest:
         raise ValueError(
@@ -131,14 +134,19 @@ def load_field(data: xr.DataArray | xr.Dataset, keywords: LoadKeywords, fewest: 
     readings, areas, comments = [], [], []
     for number, variable in enumerate(variables):
         space = {dim: size for dim, size in variable.sizes.items() if dim not in dims}
-        area, weighting = cell_areas(variable, space, named(weights[number], data))
         log, own = transforms[number] == "log", masks[number]
-        reading = read(prepared(variable), own, samples, log) if variable.size else None
+        variable, dropped = screened(variable) if variable.size else (variable, {})
+        reading = read(variable, own, samples, log) if variable.size else None
         if reading is None or not reading.count.any():
-            where = "" if own is None else " where mask is True"
+            where = "".join(f" that passes {name}" for name in dropped)
+            where += "" if own is None else " where mask is True"
             raise ValueError(f"{label(variable)} has no observed value{where}.")
         variable, valid = reading.source.data, np.flatnonzero(reading.count)
-        warn_outside_valid_range(_masked_array(variable, own), reading.extremes)
+        warn_outside_valid_range(kept_where(variable, own), reading.extremes)
+        seen = xr.Variable(list(space), reading.count.reshape(tuple(space.values())) > 0)
+        area, weighting = cell_areas(variable, seen, named(weights[number], data))
+        counts = {name: int(count) for name, count in xr.Dataset(dropped).compute().items()}
+        counts["its valid range or fill values"] = reading.n_codes
         parts.append(
             Part(
                 name=variable.name,
@@ -153,6 +161,7 @@ def load_field(data: xr.DataArray | xr.Dataset, keywords: LoadKeywords, fewest: 
                 valid=valid,
                 start=parts[-1].cells.stop if parts else 0,
                 chunks=dict(variable.variable.chunksizes) or None,
+                dropped={str(name): count for name, count in counts.items() if count},
             )
         )
         readings.append(reading)
@@ -164,9 +173,7 @@ def load_field(data: xr.DataArray | xr.Dataset, keywords: LoadKeywords, fewest: 
     maps = tuple(part.map(area, [], "relative area of each cell of {}", "1") for part in parts)
     for weight, comment in zip(maps, comments, strict=True):
         weight.attrs["comment"] = comment
-    # Geometry that a Dataset lists as data, such as its latitudes, stays with the result.
-    located = cf.with_geometry(data, dims) if isinstance(data, xr.Dataset) else data
-    coords = located.coords.to_dataset().copy(deep=True)
+    coords = own_coords(data).copy(deep=True)
     attrs = deepcopy(data.attrs) if isinstance(data, xr.Dataset) else None
     layout = Layout(coords, names, attrs, samples, tuple(parts), maps)
     shapes = [sorted(map(str, part.dims)) for part in parts]
@@ -186,7 +193,23 @@ def load_field(data: xr.DataArray | xr.Dataset, keywords: LoadKeywords, fewest: 
 
 
 def prepared(variable: xr.DataArray) -> xr.DataArray:
-    """The variable decoded, on NumPy or dask. One in a file gets chunks if it is too large."""
+    """The variable decoded, on NumPy or dask, with gaps where its quality is bad."""
+    return screened(variable)[0]
+
+
+def screened(variable: xr.DataArray) -> tuple[xr.DataArray, dict[str, xr.Variable]]:
+    """The same, and how many values each test of quality drops, lazily if the variable is."""
+    variable, dropped = _decoded(variable), {}
+    quality = rejections(variable)
+    for name, bad in quality.items():
+        reason = variable[name].attrs.get(FAILED, str(name))
+        dropped[reason] = (bad & variable.variable.notnull()).sum()
+        variable = kept_where(variable, ~bad)
+    return variable.drop_vars(quality), dropped
+
+
+def _decoded(variable: xr.DataArray) -> xr.DataArray:
+    """One that is still in its file gets chunks if it is too large."""
     stored = variable.encoding.get("preferred_chunks", {})
     sizes = [stored.get(dim, 1) for dim in variable.dims]
     itemsize = 4 if variable.dtype == np.float32 else 8
@@ -195,7 +218,7 @@ def prepared(variable: xr.DataArray) -> xr.DataArray:
     # Two looks at an array in memory see the same bytes. Two reads of a file do not.
     if chunks and not np.shares_memory(corner[...].to_numpy(), corner[...].to_numpy()):
         lazy = variable.variable.chunk(dict(zip(variable.dims, chunks, strict=True)))
-        variable = variable.copy(data=lazy.data)
+        variable = variable.copy(deep=False, data=lazy.data)
     return decoded(_plain(variable))
 
 
@@ -207,21 +230,30 @@ def read(
     cells: xr.Variable | None = None,
 ) -> Reading:
     """Read a `prepared` variable at the `cells` that are True, by default all that hold data."""
-    visible = _masked_array(variable, mask)
-    blocks, ((per_sample,), (count, lows, highs)) = load_blocks(
+    visible = kept_where(variable, mask)
+    blocks, ((per_sample,), (count, probed, varying)) = load_blocks(
         visible.variable, samples, log, cells
     )
-    extremes = float(lows.min()), float(highs.max())
-    if count.any() and (fill := check_extremes(visible, extremes, log)) is not None:
-        cleaned = _masked_array(variable, variable.variable != fill)
-        return read(cleaned, mask, samples, log, cells)
-    return Reading(Source(variable, mask, per_sample), blocks, count, extremes)
+    source, probed = Source(variable, mask, per_sample), np.unique(probed)
+    if not count.any():
+        return Reading(source, blocks, count, (np.inf, -np.inf))
+
+    def tails() -> Tails:
+        return Tails.of(load_blocks(visible.variable, samples, False, cells)[0] if log else blocks)
+
+    codes, n_codes = codes_in(visible, probed, varying, tails, log)
+    if not codes.size:
+        return Reading(source, blocks, count, (float(probed[0]), float(probed[-1])))
+    clean = read(
+        kept_where(variable, ~is_among(variable.variable, codes)), mask, samples, log, cells
+    )
+    return replace(clean, n_codes=clean.n_codes + n_codes)
 
 
 def load_blocks(
     variable: xr.Variable, samples: Samples, log: bool, cells: xr.Variable | None = None
 ) -> tuple[Blocks, Partial]:
-    """The blocks, with the counts by row, and by cell, and the extremes."""
+    """The blocks, with the counts by row, and by cell, and some of the most extreme values."""
     order = None if (np.diff(samples.order) > 0).all() else samples.order
     variable = variable.transpose(*samples.dims, ...)
     fields = [variable.data]
@@ -276,10 +308,6 @@ def _plain(array: xr.DataArray) -> xr.DataArray:
     return array if known else array.copy(data=array.to_numpy())
 
 
-def _masked_array(variable: xr.DataArray, mask: xr.Variable | None) -> xr.DataArray:
-    return variable if mask is None else variable.copy(data=masked(variable.variable, mask).data)
-
-
 @dataclass(frozen=True, eq=False)
 class _Load:
     """Sorts the rows of a block, keeps the `wanted` cells or those with data, and takes the log."""
@@ -294,10 +322,10 @@ class _Load:
             block = block[self.order]
         seen = (block == block).view(np.uint8)
         count, per_sample = (seen.sum(axis=axis, dtype=np.int32) for axis in (0, 1))
-        extremes = (
-            np.fmin.reduce(block, axis=0).min(keepdims=True, initial=np.inf, where=count > 0),
-            np.fmax.reduce(block, axis=0).max(keepdims=True, initial=-np.inf, where=count > 0),
-        )
+        lows, highs = np.fmin.reduce(block, axis=0), np.fmax.reduce(block, axis=0)
+        varies = lows < highs
+        ends = np.array([lows[varies].min(), highs[varies].max()] if varies.any() else [])
+        extremes = probe(block, lows, highs), ends
         if wanted is None and not count.all():
             block = block.compress(count > 0, axis=1)
         if self.log:

@@ -10,7 +10,9 @@ import xarray as xr
 
 from xeof.engine import Blocks
 from xeof.fields import cf
+from xeof.fields.cf.dates import middle_name
 from xeof.fields.grid import Placing, align, place, shuffles
+from xeof.fields.interpreting import located, own_coords, reshaped
 from xeof.fields.labels import Labels, SomeMaps
 from xeof.fields.layout import Layout, Part
 from xeof.fields.loading import Images, masks_of, prepared, read
@@ -40,7 +42,7 @@ class Matched(Images):
         variable = xr.Variable(names, variable.data, variable.attrs)
         variable = variable.squeeze([dim for dim in names if dim in added])
         variable = variable.transpose(..., *given.dims, missing_dims="ignore")
-        labels = Labels(given.coords.to_dataset(), (given.name,), None)
+        labels = Labels(own_coords(given), (given.name,), None)
         return labels.array(variable, given.name, fresh=True)
 
 
@@ -61,7 +63,7 @@ def match(fit: Layout, other: Any, mask: Any = None, hidden: SomeMaps = ()) -> M
         if not parts:
             if not placed.size:
                 raise ValueError(f"The new data hold no sample, with {dict(placed.sizes)}.")
-            samples = Samples.of(placed, dims)
+            samples = Samples.of(placed, dims, fit.samples.infers_dates)
         if set(dims) != set(samples.dims):
             raise ValueError(
                 f"{label(variable)} runs along {dims}, and {variables[0].name!r} along "
@@ -88,10 +90,10 @@ def at_fitted_samples(fit: Layout, data: Any) -> Any:
     """`data` at the fit's samples, with the fit's labels for them."""
     if not isinstance(data, xr.DataArray | xr.Dataset):
         raise TypeError(f"data must be a DataArray or a Dataset, not {type(data).__name__}.")
-    dims = fit.samples.dims
+    data, dims = _interpreted(data, fit), fit.samples.dims
     labels = fit.array(xr.Variable(dims, np.zeros(fit.samples.shape)), None, fresh=True)
     data = align(cast(xr.DataArray, data), labels, "data", dims)
-    stale = [name for name, coord in data.coords.items() if set(coord.dims) & set(dims)]
+    stale = [name for name, coord in data.coords.items() if {*coord.dims} <= {*dims} and coord.dims]
     scalars = [name for name, coord in labels.coords.items() if not coord.ndim]
     return data.drop_vars(stale).assign_coords(labels.drop_vars(scalars).coords)
 
@@ -104,6 +106,8 @@ def with_sample_dim(data: xr.DataArray, space: Sequence[Hashable], fit: Samples)
         return data
     scalars = {name: coord for name, coord in data.coords.items() if not coord.ndim}
     dated = sorted((name for name, coord in scalars.items() if cf.holds_dates(coord)), key=str)
+    if (middle := middle_name(time)) in scalars:
+        return data.expand_dims(time).assign_coords({middle: (time, [scalars[middle].values[()]])})
     if time in scalars or dated:
         name = time if time in scalars else dated[0]
         return data.expand_dims(name).assign_coords({name: scalars[name].variable.set_dims(name)})
@@ -118,6 +122,7 @@ def variables_for(layout: Layout, other: Any) -> list[xr.DataArray]:
             "result.project(ds['sst'])."
         )
     names = [part.name for part in layout.parts]
+    other = _interpreted(other, layout)
     if isinstance(other, xr.DataArray) and len(names) == 1:
         return [other]
     have = list(other.data_vars) if isinstance(other, xr.Dataset) else [other.name]
@@ -126,8 +131,12 @@ def variables_for(layout: Layout, other: Any) -> list[xr.DataArray]:
             f"The fit is to {names}, and the new data hold {have}. Give "
             + (f"a Dataset with {names}." if len(names) > 1 else "one DataArray, as ds['sst'].")
         )
-    located = cf.with_geometry(other, layout.samples.dims)
-    return [located[name] for name in names]
+    return [other[name] for name in names]
+
+
+def _interpreted(data: Any, fit: Layout) -> Any:
+    data = reshaped(data)
+    return located(data, list(dict.fromkeys([*fit.samples.dims, *cf.sample_candidates(data)])))
 
 
 def _on_grid(data: xr.DataArray, fit: Layout, part: Part) -> tuple[xr.DataArray, Placing]:

@@ -6,11 +6,13 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from xeof.engine import Array
 from xeof.fields import cf
 from xeof.fields.baseline import Terms
+from xeof.fields.cf.dates import counted, lacks_bounds
 from xeof.fields.grid import label_order
 from xeof.messages import Advice, InputError, Option
 from xeof.parameters import PERIOD
@@ -34,10 +36,18 @@ class Samples:
     """Each row's date."""
     units: str | None = None
     """Those of the labels along the last dimension, if it has any."""
+    infers_dates: bool = True
+    """If not, only a label that is a date or counts from one is. A fit keeps to its own reading."""
+    doubtful: bool = False
+    """Whether the labels may be the ends of their spans, for all that the data show."""
 
     @classmethod
-    def of(cls, data: xr.DataArray | xr.Dataset, dims: Sequence[Hashable]) -> "Samples":
-        clocks = {dim: _clock(data, dim) for dim in dims}
+    def of(
+        cls, data: xr.DataArray | xr.Dataset, dims: Sequence[Hashable], infers_dates: bool = True
+    ) -> "Samples":
+        # Beside a dimension of months or days, one of years does not date a sample.
+        timed = sum(cf.is_a("time", data[dim]) for dim in dims)
+        clocks = {dim: _clock(data, dim, infers_dates and timed < 2, len(dims) > 1) for dim in dims}
 
         def rank(dim: Hashable) -> tuple[bool, bool, bool, str]:
             times, dates = clocks[dim]
@@ -48,12 +58,13 @@ class Samples:
         times, dates = clocks[dims[-1]]
         orders = [label_order(data, dim) for dim in dims]
         if times is not None:
-            orders[-1] = np.argsort(times, kind="stable")
+            orders[-1] = np.lexsort([times, _runs(data, dims[-1], times) * infers_dates])
             moments = np.tile(orders[-1], math.prod(shape[:-1]))
             times, dates = times[moments], None if dates is None else dates[moments]
         order = np.ravel_multi_index(np.ix_(*orders), shape).ravel()
         units = data[dims[-1]].attrs.get("units", "plain numbers")
-        return cls(dims, shape, order, times, dates, units if dims[-1] in data.coords else None)
+        units, doubtful = units if dims[-1] in data.coords else None, lacks_bounds(data, dims[-1])
+        return cls(dims, shape, order, times, dates, units, infers_dates, doubtful and infers_dates)
 
     @property
     def size(self) -> int:
@@ -69,7 +80,8 @@ class Samples:
         if self.times is None:
             return np.full(self.size - 1, np.inf)
         steps = np.diff(self.times)
-        steps = np.maximum(steps / np.median(steps[steps > 0] if steps.any() else 1), SHORTEST_STEP)
+        steps = steps / np.median(steps[steps > 0] if (steps > 0).any() else 1)
+        steps = np.where(steps < 0, np.inf, np.maximum(steps, SHORTEST_STEP))
         # Rounded, so that the units and precision of the time axis cannot sway a fit.
         steps = steps.round(4)
         steps[self.shape[-1] - 1 :: self.shape[-1]] = np.inf
@@ -189,16 +201,23 @@ def _far_from(known: Array, seasons: Array, n_seasons: int) -> Array:
     return seasons[np.minimum(apart, n_seasons - apart).min(axis=1) > n_seasons / 23]
 
 
-def _clock(data: xr.DataArray | xr.Dataset, dim: Hashable) -> tuple[Array | None, Any]:
+def _clock(
+    data: xr.DataArray | xr.Dataset, dim: Hashable, infers: bool, pooled: bool
+) -> tuple[Array | None, Any]:
     """The times along a dimension as numbers, and as dates. Either may be None."""
     coord, size = data[dim], data.sizes[dim]
-    others = (c for c in data.coords.values() if c.dims == (dim,) and cf.holds_dates(c))
-    if not cf.holds_dates(coord) and not cf.marked_as("time", coord):
-        if cf.UNORDERED.fullmatch(str(dim)):
+    is_time = cf.holds_dates(coord) or cf.marked_as("time", coord)
+    unordered = cf.UNORDERED.fullmatch(str(dim)) and not is_time
+    found = cf.dates_along(data, dim) if infers and not (unordered and pooled) else None
+    if found is None:
+        if unordered:
             return None, None
         if dim not in data.coords:
+            others = (c for c in data.coords.values() if c.dims == (dim,) and cf.holds_dates(c))
             coord = next(others, coord)
-    dates = _as_dates(coord)
+        calendar = coord.attrs.get("calendar", "standard")
+        found = coord.values if cf.holds_dates(coord) else counted(coord, calendar)
+    dates = None if found is None else xr.DataArray(found, dims="row")
     if dates is not None:
         times = _years(dates)
     elif coord.dtype.kind in "fium" and (coord.name in data.coords or cf.is_a("time", coord)):
@@ -212,24 +231,14 @@ def _clock(data: xr.DataArray | xr.Dataset, dim: Hashable) -> tuple[Array | None
     return times, dates
 
 
-def _as_dates(coord: xr.DataArray) -> xr.DataArray | None:
-    if cf.holds_dates(coord):
-        return xr.DataArray(coord.values, dims="row")
-    units = str(coord.attrs.get("units", "")).lower()
-    if " since " not in units or coord.dtype.kind not in "fiu" or coord.isnull().any():
-        return None
-    import cftime
-
-    numbers, calendar = coord.values, coord.attrs.get("calendar", "standard")
-    unit, origin = units.split(" since ", 1)
-    # Months and years have one length only in the 360-day calendar.
-    if unit.rstrip("s") in ("month", "year"):
-        numbers = numbers * (12.0 if unit.startswith("year") else 1.0)
-        units, calendar = f"months since {origin}", "360_day"
-    try:
-        return xr.DataArray(cftime.num2date(numbers, units, calendar), dims="row")
-    except (ValueError, TypeError, OverflowError):
-        return None
+def _runs(data: xr.DataArray | xr.Dataset, dim: Hashable, times: Array) -> Array:
+    """Which record each sample is of, where a MultiIndex stacks several, such as members."""
+    index = data.indexes.get(dim)
+    levels = [name for name in getattr(index, "names", ()) if name != dim]
+    others = [data[name].values for name in levels if not cf.is_a("time", data[name])]
+    if not others or len(np.unique(times)) == len(times):
+        return np.zeros(len(times), np.intp)
+    return pd.MultiIndex.from_arrays(others).factorize(sort=True)[0]
 
 
 def _years(dates: xr.DataArray) -> Array:

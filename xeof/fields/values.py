@@ -1,11 +1,18 @@
 """Tell data from the numbers that stand for no data."""
 
 import math
-from typing import Any, NamedTuple
+import warnings
+from collections.abc import Callable
+from functools import cache
+from typing import Any
 
 import numpy as np
 import xarray as xr
 
+from xeof.engine import Array
+from xeof.fields.cf.marks import numbers_in
+from xeof.fields.cf.variables import is_flag
+from xeof.fields.codes import Suspects, Tails
 from xeof.messages import Advice, InputError, InputWarning, warn
 
 PACKING = ("_FillValue", "missing_value", "scale_factor", "add_offset", "_Unsigned")
@@ -13,10 +20,6 @@ DEFAULT_FILLS = {
     **{"i2": -32767, "i4": -2147483647, "i8": -9223372036854775806},
     **{"u2": 65535, "u4": 4294967295, "f4": 9.969209968386869e36},
 }
-CUSTOMARY_FILLS = (
-    *(99, 99.9, 99.99, 999, 999.9, 999.99, 9999, 9999.9, 9999.99, 99999, 99999.9, 999999),
-    *(8888, 9990, 32766, 32767, 32768, 65535, 9999999),
-)
 
 
 def label(variable: xr.DataArray) -> str:
@@ -25,7 +28,7 @@ def label(variable: xr.DataArray) -> str:
 
 
 def decoded(variable: xr.DataArray) -> xr.DataArray:
-    """The values as float32 or float64, unpacked, with NaN for declared fill values."""
+    """The values as float32 or float64, unpacked, with NaN for declared fill values and flags."""
     if variable.dtype.kind not in "fiub":
         kind = "complex" if variable.dtype.kind == "c" else "not numeric"
         raise TypeError(
@@ -40,13 +43,30 @@ def decoded(variable: xr.DataArray) -> xr.DataArray:
             # 1e20 in float32 is not 1e20 in float64.
             declared = np.asarray(variable.attrs["missing_value"], variable.dtype)
             raw["values"].attrs["missing_value"] = declared
-        values = xr.decode_cf(raw, decode_times=False, decode_timedelta=False, decode_coords=False)
+        with warnings.catch_warnings(action="ignore", category=xr.SerializationWarning):
+            values = xr.decode_cf(
+                raw, decode_times=False, decode_timedelta=False, decode_coords=False
+            )
         variable = xr.DataArray(values["values"].variable, variable.coords, name=variable.name)
         variable.encoding = values["values"].encoding | before
     single = variable.dtype.kind == "f" and variable.dtype.itemsize <= 4
     floats = variable.astype(np.float32 if single else np.float64, copy=False)
     floats.encoding = {"dtype": variable.dtype, **variable.encoding}
+    if "flag_values" not in floats.attrs or is_flag(floats):
+        return floats
+    flags, step = _unpacked(floats, floats.attrs["flag_values"]), abs(_packing(floats)[0])
+    slack = step / 2 if np.dtype(floats.encoding["dtype"]).kind in "iu" else 0
+    for flag in flags.astype(floats.dtype):
+        floats = kept_where(floats, abs(floats.variable - flag) > slack + 1e-7 * abs(flag))
     return floats
+
+
+def kept_where(variable: xr.DataArray, kept: xr.Variable | None) -> xr.DataArray:
+    """With gaps elsewhere, and with its attributes and encoding."""
+    if kept is None:
+        return variable
+    values = variable.variable.where(kept).transpose(*variable.dims)
+    return variable.copy(deep=False, data=values.data)
 
 
 def netcdf_default(dtype: Any) -> float | None:
@@ -54,84 +74,96 @@ def netcdf_default(dtype: Any) -> float | None:
     return DEFAULT_FILLS.get(np.dtype(dtype).str[1:])
 
 
-def check_extremes(
-    variable: xr.DataArray, extremes: tuple[float, float], log: bool
-) -> float | None:
-    """Raise if an extreme cannot be data. Returns any that is a default fill value."""
-    if np.isinf(extremes).any():
+def codes_in(
+    variable: xr.DataArray, probed: Array, varying: Array, count: Callable[[], Tails], log: bool
+) -> tuple[Array, int]:
+    """The values that the file implies are no data, and how many of them there are.
+
+    Raises if others cannot be data. Only where the `probed` values give cause are all counted.
+    """
+    if np.isinf(probed).any():
         raise InputError(
             f"{label(variable)} holds infinite values. Make them gaps, as in ",
             Advice("valid_range", (-1e30, 1e30), "da.where(np.isfinite(da))"),
             ".",
         )
-    fill = default_fill(variable, extremes)
-    if fill is not None:
-        return fill
-    refuse_undeclared_fill(variable, extremes)
-    if log and extremes[0] <= 0:
+    (low, high), (scale, offset), count = valid_range(variable), _packing(variable), cache(count)
+    suspects = Suspects((low, high), lambda value: round((value - offset) / scale, 1), varying)
+    codes = _default_fills(variable, probed, count)
+    if not codes.size and (probed[0] < low or probed[-1] > high):
+        codes = suspects.past_limits(count())
+    if not codes.size and suspects.apart(Tails(probed, np.full(len(probed), np.inf))).size:
+        values, apart = count().values, suspects.apart(count())
+        if ((values >= low) & (values <= high)).any():
+            # A limit has settled the values on its side, one way or the other.
+            middle = np.median(np.setdiff1d(values, apart))
+            _refuse_undeclared(variable, apart[np.isinf(np.where(apart < middle, low, high))])
+        else:
+            codes = apart
+    if log and not codes.size and probed[0] <= 0:
         raise InputError(
-            f"{label(variable)} holds values of zero or less (down to {extremes[0]:g}), which have "
+            f"{label(variable)} holds values of zero or less (down to {probed[0]:g}), which have "
             "no log. Make them gaps, as in ",
             Advice("valid_range", (1e-30, 1e30), "da.where(da > 0)"),
             ".",
         )
-    return None
+    return codes, int(count().counts[np.isin(count().values, codes)].sum()) if codes.size else 0
 
 
-def default_fill(variable: xr.DataArray, extremes: tuple[float, float]) -> float | None:
-    """Whichever extreme the file implies is no data, though xarray leaves it in.
-
-    That is NetCDF's mark for values never written, or a customary one outside the valid range.
-    """
+def _default_fills(variable: xr.DataArray, probed: Array, count: Callable[[], Tails]) -> Array:
+    """The extremes that are NetCDF's mark for values never written, which xarray leaves in."""
     encoding, (scale, offset) = variable.encoding, _packing(variable)
     default = None if encoding.get("_FillValue") is not None else netcdf_default(encoding["dtype"])
     marks = [DEFAULT_FILLS["f4"]]
+    # xarray misses a float32 fill value that the file declares in float64.
     if np.dtype(encoding["dtype"]) == "f4" and isinstance(encoding.get("missing_value"), float):
         marks.append(encoding["missing_value"] * scale + offset)
-    for value, limit, side in zip(extremes, valid_range(variable), (-1, 1), strict=True):
-        # xarray misses a float32 fill value that the file declares in float64.
+    for side, value in ((-1, probed[:1]), (1, probed[-1:])):
         if np.isclose(value, marks, rtol=2e-7, atol=0).any():
             return value
-        on_default = default and math.isclose((value - offset) / scale, default, abs_tol=0.5)
-        # Packing to the full range puts the true extreme on this same number.
-        if on_default and _surroundings(variable, value).gap > 0.02:
-            return value
-        if side * value > side * limit and _looks_like_fill(variable, value):
-            return value
-    return None
+        if default and math.isclose((float(value[0]) - offset) / scale, default, abs_tol=0.5):
+            own, *others = count().facing(side).values
+            # Packing to the full range puts the true extreme on this same number.
+            if others and own - others[0] > 0.02 * (others[0] - others[-1]):
+                return value
+    return probed[:0]
 
 
-def refuse_undeclared_fill(variable: xr.DataArray, extremes: tuple[float, float]) -> None:
-    """Raise if an extreme is a customary fill value, far from all others, under no limit."""
-    keys = ("valid_min", "valid_max")
-    for value, limit, key in zip(extremes, valid_range(variable), keys, strict=True):
-        if np.isinf(limit) and _looks_like_fill(variable, value):
-            stored = variable.dtype.type(value)
-            wide = (min(value, -1e30), max(value, 1e30))
-            raise InputError(
-                f"{label(variable)} holds {value:g}, far from its other values, which looks like "
-                "an undeclared fill value. Declare it, as in ",
-                Advice("missing_value", stored, f"da.attrs['missing_value'] = {stored!s}"),
-                ", or if it is real, allow it with ",
-                Advice("valid_range", wide, f"da.attrs[{key!r}] = {stored!s}"),
-                ".",
-            )
+def _refuse_undeclared(variable: xr.DataArray, codes: Array) -> None:
+    if not codes.size:
+        return
+    texts, wide = list(map(str, codes)), (min(codes[0], -1e30), max(codes[-1], 1e30))
+    listed = texts[0] if len(texts) == 1 else f"[{', '.join(texts)}]"
+    raise InputError(
+        f"{label(variable)} holds {' and '.join(f'{code:g}' for code in codes)}, far from its "
+        "other values, which looks like an undeclared fill value. Declare it, as in ",
+        Advice("missing_value", list(codes), f"da.attrs['missing_value'] = {listed}"),
+        ", or if it is real, allow it with ",
+        Advice("valid_range", wide, f"da.attrs['valid_range'] = [{wide[0]:g}, {wide[1]:g}]"),
+        ".",
+    )
 
 
 def valid_range(variable: xr.DataArray) -> tuple[float, float]:
     """The declared limits in the units of the decoded values. Infinite where there is none."""
     attrs = variable.attrs
     ends = (attrs.get("valid_min", -np.inf), attrs.get("valid_max", np.inf))
-    ends = attrs.get("valid_range", ends)
-    if np.shape(ends) != (2,) or np.asarray(ends).dtype.kind not in "fiu":
+    limits = np.hstack([_unpacked(variable, own) for own in ends])
+    if "valid_range" in attrs:
+        limits = _unpacked(variable, attrs["valid_range"])
+    if limits.shape != (2,) or not limits[0] <= limits[1]:
         return -np.inf, np.inf
-    scale, offset = _packing(variable)
-    # Limits of the packed type are packed too. Many producers give floats for unpacked ones.
-    low, high = (
-        float(end) * scale + offset if isinstance(end, int | np.integer) else float(end)
-        for end in ends
-    )
-    return (low, high) if low <= high else (-np.inf, np.inf)
+    return float(limits[0]), float(limits[1])
+
+
+def _unpacked(variable: xr.DataArray, attribute: Any) -> Array:
+    """Numbers of the packed type are packed too. Many producers give floats for unpacked ones."""
+    numbers, (scale, offset) = numbers_in(attribute), _packing(variable)
+    if numbers.dtype.kind == "f" and not isinstance(attribute, str):
+        return numbers.astype(np.float64)
+    if numbers.dtype.kind == "i" and str(variable.encoding.get("_Unsigned")).lower() == "true":
+        numbers = numbers.astype(f"u{np.dtype(variable.encoding['dtype']).itemsize}")
+    return numbers.astype(np.float64) * scale + offset
 
 
 def warn_outside_valid_range(variable: xr.DataArray, extremes: tuple[float, float]) -> None:
@@ -151,37 +183,6 @@ def warn_outside_valid_range(variable: xr.DataArray, extremes: tuple[float, floa
         )
         python = f"da.where((da >= {low:g}) & (da <= {high:g}))"
         warn(InputWarning(text, Advice("valid_range", (low, high), python), "."))
-
-
-class _Surroundings(NamedTuple):
-    gap: float
-    """From an extreme to the nearest other value, as a share of the range of all the others."""
-    repeats: int
-    lowest_other: float
-
-
-def _looks_like_fill(variable: xr.DataArray, value: float) -> bool:
-    """The number alone rules out nearly all real extremes, and spares a pass over the data."""
-    scale, offset = _packing(variable)
-    size, stored = abs(value), abs(round((value - offset) / scale, 1))
-    if np.isclose(size, CUSTOMARY_FILLS, rtol=1e-6, atol=0).any() or (
-        scale != 1 and round(stored) in CUSTOMARY_FILLS
-    ):
-        gap, repeats, lowest = _surroundings(variable, value)
-        return gap > (1 if repeats < 3 else 0.25) or (value <= -99 and lowest >= 0)
-    is_round = math.isclose(size, float(f"{size:.3e}"), rel_tol=2e-7)
-    if size >= 1e30 or (size >= 1e6 and is_round) or size in (2**31, 2**31 - 1):
-        return _surroundings(variable, value).gap > 100
-    return False
-
-
-def _surroundings(variable: xr.DataArray, value: float) -> _Surroundings:
-    equal = variable.variable == value
-    others = variable.variable.where(~equal)
-    found = xr.Dataset({"low": others.min(), "high": others.max(), "repeats": equal.sum()})
-    low, high, repeats = map(float, found.compute().data_vars.values())
-    gap = max(low - value, value - high) / (high - low) if high > low else math.inf
-    return _Surroundings(0 if math.isnan(low) else gap, int(repeats), low)
 
 
 def _packing(variable: xr.DataArray) -> tuple[float, float]:

@@ -41,7 +41,7 @@ def filled_dataset(members: Mapping[Hashable, Mapping[str, Any]], coords: xr.Dat
     return side_by_side(variables, coords)[0]
 
 
-def described(
+def like_input(
     output: xr.Dataset,
     record: xr.Dataset,
     names: Sequence[Hashable],

@@ -1,6 +1,8 @@
 """Cut a record to a box and a period, by its coordinates alone."""
 
-from collections.abc import Hashable, Sequence
+import math
+import uuid
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,6 +14,7 @@ from xeof.fields.samples import Samples
 from xeof.messages import Advice, InputError, Option
 
 Box = tuple[float, float, float, float]
+CHUNK_BYTES = 2**25
 MARGIN = 4e-5
 """In degrees: keeps a label on the edge of the box that float32 has rounded outwards."""
 
@@ -24,7 +27,7 @@ def cells_in(box: Box, header: xr.Dataset, space: Sequence[Hashable]) -> dict[Ha
             Option("box", box), " must have its south below its north, as in ", *example
         )
     west, _, south, north = box
-    lat, lon = (cf.find(kind, header, space) for kind in ("latitude", "longitude"))
+    lat, lon = cf.degrees(header, space)
     if lat is None or lon is None:
         raise ValueError(f"A box needs a latitude and a longitude, and {list(space)} lack them.")
     eastward = (lon.variable.astype(np.float64) - west + MARGIN) % 360
@@ -63,11 +66,35 @@ def without_seam(record: xr.Dataset, box: Box) -> xr.Dataset:
     return record
 
 
-def within(period: Any, record: xr.Dataset, dim: Hashable) -> xr.Dataset:
-    """The samples from the start of the period to its end, both included."""
+def within(period: Any, record: xr.Dataset, dim: Hashable) -> Array:
+    """The positions of the samples from the start of the period to its end, both included."""
     samples = Samples.of(record, [dim])
-    return record.isel({dim: np.sort(samples.order[samples.within(period, "period")])})
+    return np.sort(samples.order[samples.within(period, "period")])
 
 
 def _width(box: Box) -> float:
     return (360 if box[1] - box[0] >= 360 else (box[1] - box[0]) % 360) + 2 * MARGIN
+
+
+def cut(variable: xr.Variable, cells: Mapping[Hashable, Array], lazy: bool) -> xr.Variable:
+    """Read the range that spans the cells, since files are slow to read at scattered positions."""
+    cells = {dim: own for dim, own in cells.items() if dim in variable.dims}
+    if cells:
+        variable = variable.isel({d: slice(own.min(), own.max() + 1) for d, own in cells.items()})
+    if lazy:
+        name = f"read-{uuid.uuid4().hex}"
+        variable = variable.chunk(_chunks(variable), from_array_kwargs={"name": name})
+    else:
+        variable.load()
+    scattered = {dim: own - own.min() for dim, own in cells.items() if (np.diff(own) != 1).any()}
+    return variable.isel(scattered) if scattered else variable
+
+
+def _chunks(variable: xr.Variable) -> dict[Hashable, int]:
+    """Whole multiples of the chunks on disk, grown from the last dimension to the first."""
+    stored = variable.encoding.get("preferred_chunks", {})
+    chunks = {dim: max(1, min(stored.get(dim, 1), size)) for dim, size in variable.sizes.items()}
+    for dim in variable.dims[::-1]:
+        room = CHUNK_BYTES // (max(4, variable.dtype.itemsize) * math.prod(chunks.values()))
+        chunks[dim] = max(1, min(variable.sizes[dim], chunks[dim] * max(1, room)))
+    return chunks

@@ -105,7 +105,7 @@ def read_clouds(
     if table.ndim != 2 or 2 not in table.shape or not (table % 1 == 0).all():
         raise ValueError(f"{path} must hold two columns of whole numbers: sea cell and image.")
     cells, images = (table if len(table) == 2 else table.T).astype(np.intp) - 1
-    variables, samples = variables_of(like, dim)
+    variables, samples, like = variables_of(like, dim)
     n_images, start = math.prod(like.sizes[own] for own in samples), 0
     held: dict[Hashable, xr.DataArray] = {}
     if images.min() < 0 or images.max() >= n_images:

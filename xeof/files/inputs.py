@@ -9,15 +9,19 @@ import numpy as np
 import xarray as xr
 
 from xeof.fields import cf
+from xeof.fields.cf.rules import DERIVED
+from xeof.fields.cf.variables import described_by
+from xeof.fields.interpreting import own_coords
 from xeof.fields.labels import applied_members
 from xeof.fields.loading import boolean, masked
 from xeof.fields.values import decoded
-from xeof.files.contents import axes
-from xeof.files.conventions import described, filled_dataset, for_cdo
+from xeof.files.contents import described
+from xeof.files.conventions import filled_dataset, for_cdo, like_input
 from xeof.files.cutting import Box
 from xeof.files.fortran import read_mask, split_name
-from xeof.files.joining import open_files
-from xeof.files.raw import PathLike, find_files, opened
+from xeof.files.gathering import bare, gathered, read_grid
+from xeof.files.joining import read_record
+from xeof.files.raw import PathLike, find_files
 from xeof.files.writing import write_compressed, write_zarr
 from xeof.messages import Advice, InputError, Option
 
@@ -55,7 +59,9 @@ class Input:
             members = dict(applied_members(found, name) for name in self.names)
         else:
             members = {name: found.fit.fields(name) for name in self.names}
-        return filled_dataset(members, self.data.coords.to_dataset())
+        coords = own_coords(self.data)
+        derived = [n for n, own in coords.coords.items() if DERIVED.items() <= own.attrs.items()]
+        return filled_dataset(members, coords.drop_vars(derived))
 
     def write(self, output: xr.Dataset, path: PathLike, history: str, cdo: bool = False) -> None:
         """Write a CF file that keeps the input's metadata: Zarr if its name says so, else NetCDF.
@@ -63,7 +69,7 @@ class Input:
         `history` is the command to record. With `cdo`, time is stored first.
         """
         output = for_cdo(output, self.dims) if cdo else output
-        output = described(output, self.record, self.names, self.dims, history)
+        output = like_input(output, self.record, self.names, self.dims, history)
         (write_zarr if Path(path).suffix == ".zarr" else write_compressed)(output, path)
 
 
@@ -92,23 +98,28 @@ def read_input(
     (100, 50)
     """
     files, fitted = find_files(paths), None if model is None else model.fit.layout
-    with opened(files[0]) as raw:
-        header = raw.header()
+    known = fitted.names if fitted else like.names if like else ()
+    given: list[Hashable] = [n for own in var for n in str(own).split(",")]
+    asked = [*given, *(own for own in mask if not split_name(own)[0].exists())]
+    first, header, own_dims, along = _first_header(files, asked, dim, fitted, options.get("grid"))
     if not dim and fitted and set(fitted.samples.dims) <= set(header.dims):
         dim = fitted.samples.dims
-    own_dims, along = axes(files[0], header, dim or None)
-    header, dims = cf.with_geometry(header, own_dims), own_dims or (along,)
+    dims = own_dims or (along,)
     if len(files) == 1 and model is None and all(header.sizes[own] == 1 for own in own_dims):
         raise ValueError(
             f"{files[0]} has only one time step, and EOFs need at least two. Give several files, "
             "as in 'sst_*.nc'."
         )
-    names = [n for given in var for n in ([given] if given in header else str(given).split(","))]
-    known = fitted.names if fitted else like.names if like else ()
-    names = list(dict.fromkeys(names)) or _variables(files[0], header, own_dims, known, mask)
-    inner = [name for name in mask if name in header.variables]
-    wanted = list(dict.fromkeys([*names, *inner]))
-    record = open_files(files, wanted, dim=dim or None, box=box, **options)
+    given = list(var) if all(own in header for own in var) else given
+    given = list(dict.fromkeys(given)) or _variables(first, header, own_dims, known, mask)
+    names = list(map(bare, given))
+    inner = [
+        name
+        for name in mask
+        if name in header.variables or (name in asked and bare(name) in header)
+    ]
+    wanted = list(dict.fromkeys([*given, *inner]))
+    record = read_record(files, wanted, dim=dim or None, box=box, **options)
     for name in names:
         if name in record.coords or not set(dims) <= set(record[name].dims):
             raise InputError(Option("var", name), f" is not a field along {list(dims)}.")
@@ -116,19 +127,33 @@ def read_input(
     if len(mask) not in (0, 1, len(names)):
         raise InputError(Option("mask", mask), f" must be one mask, or one for each of {names}.")
     masks = {}
-    for name, given in zip(names, [*mask] * len(names), strict=False):
-        if given in inner:
-            masks[name] = record[given]
-        elif split_name(given)[0].exists():
+    for name, own in zip(names, [*mask] * len(names), strict=False):
+        if own in inner:
+            masks[name] = record[bare(own)]
+        elif split_name(own)[0].exists():
             field = record[name]
             if box and name in header:
                 # A mask without labels lies on the grid as it was before the cut.
                 field = header[name] if own_dims else header[name].expand_dims(dims)
-            masks[name] = read_mask(given, field, dim=dims)
+            masks[name] = read_mask(own, field, dim=dims)
         else:
             fault = f" is neither a file nor one of the variables {list(header)}."
-            raise InputError(Option("mask", given), fault)
+            raise InputError(Option("mask", own), fault)
     return Input(record, names, dims, masks, len(names) > 1 or bool(fitted and fitted.is_dataset))
+
+
+def _first_header(
+    files: Sequence[Path], asked: Sequence[Hashable], dim: Any, fitted: Any, grid: PathLike | None
+) -> tuple[Path, xr.Dataset, tuple[Hashable, ...], Hashable]:
+    """The first file that holds a field, with its header and its axes."""
+    for path in files:
+        with gathered(path, asked, read_grid(grid)) as raw:
+            sizes = {own for variable in raw.variables.values() for own in variable.dims}
+            own = fitted.samples.dims if fitted and set(fitted.samples.dims) <= sizes else None
+            header, dims, along = described(path, raw, dim or own)
+        if any(header[name].dims for name in cf.data_variables(header, dims)):
+            break
+    return path, header, dims, along
 
 
 def _variables(
@@ -142,6 +167,9 @@ def _variables(
     if len(known) > 1 or (known and known[0] in header):
         return list(known)
     names = [name for name in cf.data_variables(header, dims) if name not in masks]
+    # Beside another field, a term of a vertical coordinate is there only to serve it.
+    terms = described_by(header, ["formula_terms"])
+    names = [name for name in names if name not in terms] or names
     if len(names) != 1:
         choices = names or list(header.data_vars)
         raise InputError(
@@ -165,7 +193,7 @@ def _screened(
         values = values.where(abs(values - value) > 5e-6 * abs(value))
     if limits is not None:
         values = values.where((values >= limits[0]) & (values <= limits[1]))
-        attrs = {key: value for key, value in attrs.items() if key not in cf.STALE_ATTRS}
+        attrs = {key: value for key, value in attrs.items() if not str(key).startswith("valid_")}
         attrs["valid_range"] = np.array(limits).clip(-1e300, 1e300)
     screened = variable.copy(data=values.data)
     screened.attrs = attrs

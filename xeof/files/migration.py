@@ -64,8 +64,15 @@ class _Format1:
         if dims is None:
             return labels
         keys = ("dims", "attrs", "dtype", "log")
-        parts = [{key: own[key] for key in keys} for own in self.settings["variables"]]
-        return labels | {"sample_dims": dims, "parts": parts, "weights": weights}
+        parts: list[Json] = [
+            {key: own[key] for key in keys} | {"dropped": {}} for own in self.settings["variables"]
+        ]
+        return labels | {
+            "sample_dims": dims,
+            "infers_dates": False,
+            "parts": parts,
+            "weights": weights,
+        }
 
     def modes(self, vectors: str, rotation: Json | None) -> Json:
         modes = self.take("total_variance", "pcs scores variance variance_fraction", "patterns")

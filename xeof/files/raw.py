@@ -3,15 +3,22 @@
 import glob
 import os
 import re
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 import xarray as xr
+from xarray.backends.locks import HDF5_LOCK
+
+from xeof.fields.cf.marks import numbers_in
 
 PathLike = str | os.PathLike[str]
 SUFFIXES = (".nc", ".nc3", ".nc4", ".cdf", ".netcdf", ".zarr")
+LOCK = HDF5_LOCK
+"""Readers hold only this, which every writer holds too. Before 2026.9, xarray's own readers and
+writers take two locks in either order, and deadlock."""
 
 
 class Raw(NamedTuple):
@@ -19,6 +26,7 @@ class Raw(NamedTuple):
 
     variables: dict[Hashable, xr.Variable]
     attrs: dict[Hashable, Any]
+    groups: Sequence[str] = ()
 
     def header(self) -> xr.Dataset:
         """With its coordinates told from its data. Times stay numbers, and values stay on disk."""
@@ -49,18 +57,28 @@ def find_files(paths: PathLike | Iterable[PathLike]) -> list[Path]:
 
 
 @contextmanager
-def opened(path: Path) -> Iterator[Raw]:
+def opened(path: Path, group: str | None = None) -> Iterator[Raw]:
     """Yield a file's contents. Variables that are read after the block open the file again."""
     try:
         if is_zarr(path):
-            stored = xr.open_zarr(path.absolute(), chunks=None, decode_cf=False, consolidated=False)
-            yield Raw(dict(stored.variables), stored.attrs)
+            stored = xr.open_zarr(
+                path.absolute(), group=group, chunks=None, decode_cf=False, consolidated=False
+            )
+            # JSON has only lists, where NetCDF has arrays.
+            for variable in stored.variables.values():
+                lists = {k: v for k, v in variable.attrs.items() if isinstance(v, list)}
+                variable.attrs |= {k: np.array(v) for k, v in lists.items() if numbers_in(v).size}
+            folders = (own for own in path.joinpath(group or "").iterdir() if is_zarr(own))
+            groups = sorted(own.name for own in folders if own.name not in stored.variables)
+            yield Raw(dict(stored.variables), stored.attrs, groups)
             return
-        with xr.backends.NetCDF4DataStore.open(str(path.absolute())) as store:
+        with xr.backends.NetCDF4DataStore.open(
+            str(path.absolute()), group=group, lock=LOCK
+        ) as store:
             variables, attrs = store.load()
             if store.format.startswith("NETCDF3"):
                 _refuse_truncated(path, store.format, variables.values())
-            yield Raw(dict(variables), dict(attrs))
+            yield Raw(dict(variables), dict(attrs), list(store.ds.groups))
     except (OSError, RuntimeError) as error:
         if isinstance(error, OSError) and (error.errno or 0) > 0:
             raise

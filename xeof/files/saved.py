@@ -22,7 +22,7 @@ from xeof.fields.labels import Labels, side_by_side, unused
 from xeof.fields.layout import Layout, Part
 from xeof.fields.samples import Samples
 from xeof.files.migration import STEPS
-from xeof.files.raw import PathLike, is_zarr, opened
+from xeof.files.raw import LOCK, PathLike, is_zarr, opened
 from xeof.files.writing import EXTRA_ATTR, to_json, writable, write_netcdf
 from xeof.records import UNSAVED, Fit, Later
 
@@ -40,7 +40,7 @@ NAMES = {
     "*": "{field}{suffix}",
 }
 """A variable's name in the file, by the first pattern that its path through the record matches."""
-SAVED_OF_PART = ("dims", "attrs", "dtype", "log")
+SAVED_OF_PART = ("dims", "attrs", "dtype", "log", "dropped")
 
 
 def to_dataset(fit: Fit) -> xr.Dataset:
@@ -168,6 +168,7 @@ class _Encoder:
         if isinstance(labels, Layout):
             saved |= {
                 "sample_dims": labels.samples.dims,
+                "infers_dates": labels.samples.infers_dates,
                 "parts": [{key: getattr(p, key) for key in SAVED_OF_PART} for p in labels.parts],
                 "weights": self.encode(labels.weights, f"{path}.weights"),
             }
@@ -240,7 +241,7 @@ class _Decoder:
                     chunks=None if weight.chunks is None else dict(like.chunksizes),
                 )
             )
-        samples = Samples.of(self.dataset, saved["sample_dims"])
+        samples = Samples.of(self.dataset, saved["sample_dims"], saved["infers_dates"])
         return Layout(coords, names, attrs, samples, tuple(parts), weights)
 
 
@@ -253,7 +254,9 @@ def _expect(value: Any, kind: Any) -> Any:
 def _read(file: Path, chunks: Any, times: Mapping[str, str]) -> xr.Dataset:
     """Only what was a time is decoded: numbers "in days" or "months since" stay numbers."""
     engine: Any = (
-        {"engine": "zarr", "consolidated": False} if is_zarr(file) else {"engine": "netcdf4"}
+        {"engine": "zarr", "consolidated": False}
+        if is_zarr(file)
+        else {"engine": "netcdf4", "lock": LOCK}
     )
     dataset = (xr.load_dataset if chunks is None else xr.open_dataset)(
         file,

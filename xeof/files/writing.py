@@ -135,7 +135,8 @@ def _writable_attrs(attrs: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
                 value.ndim == 0 or (value.ndim == 1 and value.size > 1)
             )
         if isinstance(value, list):
-            return len(value) > 1 and all(type(item) is str for item in value)
+            kinds = set(map(type, value))
+            return len(value) > 1 and (kinds == {str} or kinds <= {int, float})
         return type(value) in (str, float) or (type(value) is int and abs(value) < 2**63)
 
     extra = {str(key): value for key, value in attrs.items() if not fits(key, value)}

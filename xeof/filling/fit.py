@@ -51,8 +51,8 @@ class FilledFit(ModesFit):
     def need_field(self) -> FilledField:
         if self.field is None:
             raise ValueError(
-                "This result was saved with field=False, so it holds only the model. Fill images "
-                "with it, as in result.apply(da)."
+                "This result holds only the model, as after without_field() or field=False. Fill "
+                "images with it, as in result.apply(da)."
             )
         return self.field
 

@@ -21,7 +21,7 @@ from xeof.filling.lowrank.stage import Limits, LowRank
 from xeof.filling.pipeline import Pipeline
 from xeof.filling.rehearsal import Rehearsal
 from xeof.filling.stages import Stage, fit_stages
-from xeof.filling.support import Support, supported
+from xeof.filling.support import Support, supported, warn_if_no_gap_is_left
 from xeof.filling.tiles.geometry import Tiling
 from xeof.filling.validation import Report, holdout_of, scores_of
 from xeof.keywords import FillKeywords, HoldoutKeywords, by_variable
@@ -77,6 +77,7 @@ def _fill_gaps(
     gaps = by_variable(keywords["max_gap"], "max_gap", names)
     supports = list(map(partial(Support.of, layout.samples), coverages, gaps))
     request = recipe.request(field, n, keywords, tick)
+    warn_if_no_gap_is_left(field)
 
     lowrank, solution = LowRank.fit(field, request)
     report, rehearsal = Report.of(layout, solution), Rehearsal.of(field, solution, request, TILING)

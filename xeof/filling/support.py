@@ -14,7 +14,8 @@ from xeof.fields.labels import Maps
 from xeof.fields.layout import Part
 from xeof.fields.loading import Images
 from xeof.fields.samples import Samples
-from xeof.messages import Advice, InputError, Option
+from xeof.fields.values import label
+from xeof.messages import Advice, InputError, InputWarning, Option, warn
 from xeof.modes.applying import keep_unfilled
 
 
@@ -60,9 +61,24 @@ def supported(images: Images, complete: Maps, supports: Sequence[Support]) -> tu
     return tuple(filled for filled, _ in kept), tuple(flags for _, flags in kept)
 
 
+def warn_if_no_gap_is_left(images: Images) -> None:
+    """A mask says what to analyse. One that follows the gaps was meant to say what to trust."""
+    for part, source in zip(images.layout.parts, images.sources, strict=True):
+        if source.mask is None or not set(source.mask.dims) & set(images.layout.samples.dims):
+            continue
+        inside = images.analysed_cells(part)
+        if (source.per_sample >= inside).all() and (inside < len(part.valid)).any():
+            text = (
+                f"{label(source.data)} has no gap to fill inside the mask, and values outside it "
+                "pass through unchanged. If it is a mask of quality, make gaps of those, as in "
+            )
+            python = "da.where(mask).eof.fill()"
+            warn(InputWarning(text, Advice("keep", "quality_level>=4", python), "."))
+
+
 def _clock(samples: Samples, max_gap: Any) -> tuple[Array, float]:
     given, size = Option("max_gap", max_gap), samples.shape[-1]
-    if samples.times is None:
+    if samples.times is None or (np.diff(samples.times[:size]) < 0).any():
         raise InputError(given, f" needs samples in order of time, and {samples.dims} has none.")
     if not isinstance(max_gap, str | timedelta | np.timedelta64):
         return np.arange(size, dtype=np.float64), int(max_gap) + 1.0

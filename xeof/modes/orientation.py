@@ -125,10 +125,15 @@ def _at_point(fit: ModesFit, part: Part, point: Mapping[Hashable, Any]) -> Array
     area = fit.layout.grids[part.number]
     known = [name for name, coord in area.coords.items() if coord.ndim]
     known += [dim for dim in area.dims if dim not in known]
-    if not point or not set(point) <= set(known):
+    # "lat" may stand for "latitude", and is in degrees whatever the grid's own units.
+    places = dict(zip(AXES, cf.degrees(area, area.dims), strict=True))
+    asked = {name: area[name] if name in known else xr.DataArray(0, name=name) for name in point}
+    kinds = {name: next((k for k in AXES if cf.is_a(k, asked[name])), "") for name in point}
+    axes: dict[Hashable, Any] = {name: places.get(kinds[name]) for name in point}
+    axes |= {name: area[name] for name, own in axes.items() if own is None and name in known}
+    if not point or any(own is None for own in axes.values()):
         raise ValueError(f"The point {dict(point)} must be given by some of {known}, {EXAMPLE}.")
-    cells = {name: part.gather(area[name].variable.set_dims(part.space)) for name in point}
-    kinds = {name: next((k for k in AXES if cf.is_a(k, area[name])), None) for name in point}
+    cells = {name: part.gather(own.variable.set_dims(part.space)) for name, own in axes.items()}
     north = next((float(point[name]) for name in point if kinds[name] == "latitude"), 0)
 
     def distance(target: Mapping[Hashable, Any]) -> Array:

@@ -48,7 +48,9 @@ def expand(fit: ModesFit, onto: Layout, pcs: Array, modes: Any, undo_log: bool) 
 def reconstruct(fit: ModesFit, pcs: xr.DataArray) -> Any:
     """`Result.reconstruct`, from all of `pcs`."""
     layout, series = fit.layout, with_sample_dim(pcs, ["mode"], fit.layout.samples)
-    samples = Samples.of(series, [dim for dim in series.dims if dim != "mode"])
+    samples = Samples.of(
+        series, [dim for dim in series.dims if dim != "mode"], layout.samples.infers_dates
+    )
     onto, modes = replace(layout, samples=samples), pcs["mode"].values.astype(int) - 1
     single = [dim for dim in series.dims if dim not in pcs.dims]
     fields = [own.squeeze(single) for own in expand(fit, onto, samples.sort(series), modes, True)]

@@ -19,7 +19,7 @@ from xeof.parameters import Data, checked, choice
 from xeof.plots import summary
 from xeof.plots.types import Figure
 from xeof.progress import progress_bar
-from xeof.results import Facts, ModalResult
+from xeof.results import Facts, ModalResult, reading_facts
 from xeof.significance.assessment import Tests, assess
 from xeof.significance.north import north_errors
 from xeof.significance.result import Significance
@@ -263,6 +263,7 @@ class Result(ModalResult[Data], of=ModesFit):
             name = "cells" if part.name is None else f"cells of {part.name}"
             cells = f"{len(part.valid):,} of {_sizes(part.space)}"
             facts[name] = f"{cells}; weights: {weight.attrs['comment']}"
+        facts |= reading_facts(layout)
         for part, removal in zip(layout.parts, removals, strict=True):
             facts["removed" + f" from {part.name}" * (len(set(removals)) > 1)] = str(removal)
         facts["variance"] = self._shares()

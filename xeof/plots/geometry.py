@@ -9,7 +9,6 @@ import xarray as xr
 from xeof.engine import Array
 from xeof.fields import cf, grid
 
-VERTICAL = ("depth", "lev", "level", "plev", "pressure", "height", "altitude", "z")
 PRESSURES = ("pa", "hpa", "mbar", "millibar", "millibars", "dbar")
 SHAPES = (0.2, 1.5)
 """The least and the most height of a map over its width. Beyond them it is stretched."""
@@ -26,7 +25,7 @@ class MapGeometry:
     @classmethod
     def of(cls, data: xr.DataArray) -> "MapGeometry":
         dims = [dim for dim in data.dims if data.sizes[dim] > 1]
-        lon, lat = cf.find("longitude", data, dims), cf.find("latitude", data, dims)
+        lat, lon = cf.degrees(data, dims)
         if lon is None or lat is None:
             return cls(tuple(sorted(dims[-2:], key=lambda dim: not is_vertical(data[dim]))))
         east = lon.variable.copy(data=without_jump(lon.values))
@@ -50,8 +49,7 @@ class MapGeometry:
 
 def is_vertical(coord: xr.DataArray) -> bool:
     """Whether a coordinate is a depth, a height or a pressure."""
-    marked = "positive" in coord.attrs or coord.attrs.get("axis") == "Z"
-    return marked or str(coord.name).lower() in VERTICAL
+    return cf.is_a("vertical", coord)
 
 
 def points_down(coord: xr.DataArray) -> bool:

@@ -32,7 +32,7 @@ class Lattice:
     def of(cls, layout: Layout, part: Part, tiling: Tiling) -> "Lattice":
         data, samples = layout.grids[part.number], layout.samples
         dims = ordered_dims(data, list(part.space))
-        lat, lon = (cf.find(kind, data, dims) for kind in ("latitude", "longitude"))
+        lat, lon = cf.degrees(data, dims)
         horizontal = {dim for coord in (lat, lon) if coord is not None for dim in coord.dims}
         axes = {dim: _axis(data, dim, lat, lon, tiling.even_within) for dim in dims}
         around = [dim for dim in dims if lon is not None and _closes(lon, dim, axes[dim][0])]

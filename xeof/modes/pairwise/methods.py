@@ -165,7 +165,7 @@ def _prepared(
 
 def _load_within_limit(method: str, data: Data, keywords: EofKeywords) -> Field:
     """`load_field`, but too many cells are refused, as a rule after reading only a few samples."""
-    variables, dims = variables_of(data, keywords["dim"])
+    variables, dims, data = variables_of(data, keywords["dim"])
     n_samples = math.prod(data.sizes[name] for name in dims)
     cells = 0
     if sum(variable.size for variable in variables) > most_cells(n_samples) * n_samples:
