@@ -59,8 +59,8 @@ dim : str or tuple of str, optional
     The sample dimension, found by CF attributes, type or name if not given. A tuple such as
     ``("member", "time")`` pools samples.
 weights : "auto", None or DataArray
-    Cell areas. "auto" takes a cell-area coordinate, else cos(latitude) times the grid spacing,
-    else none.
+    Cell areas. "auto" takes stated areas, else those of the bounds or of the grid's spacing, and
+    multiplies them by the thickness of any layers.
 center : bool
     Remove each cell's mean.
 standardize : bool

@@ -28,7 +28,10 @@ FIELD, FULL = gappy(), truth()
 FORMS = st.builds(
     Form,
     format=st.sampled_from(["NETCDF4", "NETCDF3_CLASSIC", "NETCDF3_64BIT_DATA"]),
-    gaps=st.sampled_from(["_FillValue", "missing_value", "default"]),
+    gaps=st.sampled_from(
+        ["_FillValue", "missing_value", "default", "flag_values", "valid_range", "quality"]
+    ),
+    dates=st.sampled_from(["standard", "GREGORIAN_PROLEPTIC", "digits"]),
     names=st.sampled_from(
         [("time", "lat", "lon"), ("TIME", "Latitude", "Longitude"), ("valid_time", "y", "a")]
     ),
@@ -67,9 +70,15 @@ def test_every_form_of_a_file_gives_one_answer(form, expected, tmp_path_factory)
     xeof_command("fill", *paths, folder / "out.nc", "-n", 3)
     answers = [xr.load_dataset(folder / "out.nc")["sst"]]
     if form.pieces == 1:
-        answers.append(xeof.fill(xr.load_dataarray(paths[0]), 3).filled)
+        group = "data" if form.in_a_group else None
+        data = xr.load_dataset(paths[0], group=group, decode_times=form.dates == "standard")
+        answers.append(xeof.fill(data, 3).filled["sst"])
     for answer in answers:
-        xr.testing.assert_allclose(form.undo(answer), expected.filled, rtol=0, atol=2e-4)
+        answer = form.undo(answer)
+        if answer.time.dtype.kind == "M":
+            xr.testing.assert_equal(answer.time, FIELD.time)
+        np.testing.assert_allclose(answer, expected.filled, rtol=0, atol=2e-4)
+        np.testing.assert_allclose(answer.lon, FIELD.lon)
 
 
 def test_a_folder_of_level3_maps_needs_no_hints(expected, folder):

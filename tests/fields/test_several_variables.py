@@ -78,3 +78,41 @@ def test_turning_radar_currents_turns_the_fill(shared):
     error = abs(other.filled - turned(result.filled, 30)).max().to_dataarray()
     assert error.max() < 0.01 * currents["u"].std()
     xr.testing.assert_equal(result.validation["mask_u"], result.validation["mask_v"])
+
+
+def test_dates_counters_and_errors_are_not_fields():
+    others = dict.fromkeys(("sses_bias", "number_of_observations", "spread"), SST * 0 + 1)
+    others["spread"].attrs = {"standard_name": "sea_surface_temperature standard_error"}
+    assert list(xr.Dataset({"sst": SST, **others}).eof.pca(1).patterns) == ["sst"]
+    stations = {name: SST[:, 5, at].variable for at, name in enumerate("ab")}
+    stamps = SST.time.dt.strftime("%Y%m").astype(int).variable
+    table = xr.Dataset(stations | {"when": stamps, "row": ("time", np.arange(48))})
+    assert list(table.eof.pca(1).patterns) == ["a", "b"]
+
+
+def test_a_term_of_a_vertical_coordinate_is_a_field():
+    layers = SST.expand_dims(lev=[0.2, 0.8], axis=1)
+    layers["lev"].attrs["formula_terms"] = "sigma: lev ps: PS"
+    assert list(xr.Dataset({"T": layers, "PS": SST}).eof.pca(1).patterns) == ["T", "PS"]
+
+
+@pytest.mark.parametrize(
+    ("names", "pairs"),
+    [
+        ("u850 u200", None),
+        ("u850 v200", None),
+        ("u850 u200 v200 v850", "u850 and v850; u200 and v200"),
+        ("ulow uhigh vlow vhigh", "ulow and vlow; uhigh and vhigh"),
+        ("uwest vsouth", "uwest and vsouth"),
+    ],
+)
+def test_only_different_components_of_one_vector_share_a_scale(names, pairs):
+    standard = {"u": "eastward_wind", "v": "northward_wind"}
+    fields = {
+        name: (WIND * (1 + at)).assign_attrs(standard_name=standard[name[0]])
+        for at, name in enumerate(names.split())
+    }
+    result = xr.Dataset(fields).eof.pca(1)
+    scales = {float(result.to_dataset()[f"cell_scale_{name}"].max()) for name in fields}
+    assert len(scales) == len(fields) // (2 if pairs else 1)
+    assert pairs in repr(result) if pairs else "vectors" not in repr(result)

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import xarray as xr
 
-from tests.support.archives import gappy, with_metadata, write_days, write_level3
+from tests.support.archives import gappy, with_metadata, write_days, write_level3, xeof_command
 from xeof.files import cutting, open_files
 
 FIELD = gappy()
@@ -175,3 +175,79 @@ def test_a_truncated_file_is_named(halves, kind, lost):
 def test_a_request_for_what_is_not_there_says_what_is(days, options, message):
     with pytest.raises(ValueError, match=message):
         open_files(days, **options)
+
+
+@pytest.mark.parametrize("suffix", [".nc", ".zarr"])
+def test_groups_are_read(tmp_path, suffix):
+    tree = {"/": FIELD.coords.to_dataset(), "/data/day": FIELD.drop_vars(FIELD.coords).to_dataset()}
+
+    def written(name):
+        path = tmp_path / (name + suffix)
+        getattr(xr.DataTree.from_dict(tree), "to_zarr" if suffix == ".zarr" else "to_netcdf")(path)
+        return path
+
+    path = written("one")
+    for name in (None, "sst", "data/day/sst", "/data/day/sst"):
+        xr.testing.assert_equal(open_files(path, name)["sst"], FIELD)
+    tree["/data/night"] = tree["/data/day"] - 1
+    path = written("two")
+    xr.testing.assert_equal(open_files(path, "data/night/sst")["sst"], FIELD - 1)
+    for name in (None, "sst"):
+        with pytest.raises(ValueError, match="data/day/sst"):
+            open_files(path, name)
+
+
+@pytest.mark.parametrize("lazy", [False, True])
+@pytest.mark.parametrize("lost", [["sst"], ["sst", "ice"]])
+@pytest.mark.parametrize("day", [0, 3])
+def test_a_file_that_lacks_a_field_is_a_gap_in_it(tmp_path, lazy, lost, day):
+    both = FIELD[:5].to_dataset().assign(ice=FIELD[:5] * 2, crs=0)
+    for step in range(5):
+        both.isel(time=[step]).drop_vars(lost * (step == day)).to_netcdf(tmp_path / f"{step}.nc")
+    for names in (None, ["sst", "ice"], ["sst"]):
+        record = open_files(tmp_path, names, lazy=lazy)
+        for name in names or ["sst", "ice"]:
+            present = (both.time != both.time[day]) | (name not in lost)
+            xr.testing.assert_equal(record[name], both[name].where(present))
+
+
+def test_files_may_overlap_outside_the_period(halves):
+    record = open_files(halves(lambda b: FIELD[11:]), period=("2001", "2001"))
+    xr.testing.assert_identical(record["sst"], FIELD[12:])
+
+
+def test_arrays_among_a_zarr_stores_attributes_reach_the_output(tmp_path):
+    lambert = {"grid_mapping_name": "lambert_conformal_conic", "standard_parallel": [30.0, 60.0]}
+    data = FIELD.assign_attrs(grid_mapping="crs").to_dataset().assign(crs=((), 0, lambert))
+    data.to_zarr(tmp_path / "in.zarr")
+    xeof_command("fill", tmp_path / "in.zarr", tmp_path / "out.nc", "-n", 1)
+    assert xr.load_dataset(tmp_path / "out.nc")["crs"].standard_parallel.tolist() == [30, 60]
+
+
+@pytest.mark.parametrize("indexed", [False, True])
+def test_ragged_stations_are_unpacked(tmp_path, indexed):
+    table = FIELD[:, 4].drop_vars(["lat", "lon"]).rename(lon="station")
+    station, row = np.nonzero(table.notnull().values.T)
+    link = ("station", np.bincount(station), {"sample_dimension": "obs"})
+    if indexed:
+        row, station = np.nonzero(table.notnull().values)
+        link = ("obs", station, {"instance_dimension": "station"})
+    values = {"sst": ("obs", table.values[row, station]), "link": link}
+    coords = {"time": ("obs", table.time.values[row]), "lon": ("station", FIELD.lon.values)}
+    ragged = xr.Dataset(values, coords)
+    ragged.to_netcdf(tmp_path / "in.nc")
+    table = table.assign_coords(lon=coords["lon"]).dropna("time", how="all")
+    xr.testing.assert_equal(open_files(tmp_path)["sst"], table)
+    xr.testing.assert_allclose(ragged.eof.lseof(2).pcs, table.eof.lseof(2).pcs)
+    with pytest.raises(ValueError, match="ragged"):
+        ragged["sst"].eof.dineof()
+    with pytest.raises(ValueError, match="ragged file that has several values"):
+        ragged.assign_coords(time=("obs", table.time.values[row // 2])).eof.dineof()
+
+
+def test_a_lazy_record_can_be_written_while_it_is_read(days, tmp_path):
+    """Readers and writers that take their locks in different orders would wait for ever."""
+    with dask.config.set(num_workers=8):
+        for number in range(5):
+            open_files(days, lazy=True).to_netcdf(tmp_path / f"{number}.nc")
+    xr.testing.assert_equal(xr.load_dataarray(tmp_path / "4.nc"), FIELD)

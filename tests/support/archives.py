@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import dask.array
 import netCDF4
 import numpy as np
+import pandas as pd
 import xarray as xr
 from click.testing import CliRunner
 
@@ -43,17 +44,26 @@ def write_days(field, folder, encoding=None):
     return folder
 
 
-def write_level3(field, folder):
+def graded(good, bad, level):
+    """As GHRSST does: the `bad` values stand in the gaps of the `good` ones, at a lower level."""
+    meanings = "no_data bad_data worst_quality low_quality acceptable_quality best_quality"
+    attrs = {"flag_values": np.arange(6, dtype="i1"), "flag_meanings": meanings}
+    levels = np.where(good.notnull(), 5, level).astype("i1")
+    sst = good.copy(data=good.fillna(bad).values)
+    return xr.Dataset({"sst": sst, "quality_level": (good.dims, levels, attrs)})
+
+
+def write_level3(field, folder, early="0h"):
     """As NASA maps them: no time axis, packed, with a palette and quality levels."""
     folder.mkdir(exist_ok=True)
     for number, image in enumerate(field):
-        start = f"{image.time.values.astype('M8[s]')}.000Z"
+        start = pd.Timestamp(image.time.values) - pd.Timedelta(early)
         dataset = image.drop_vars("time").to_dataset()
         dataset[f"qual_{field.name}"] = dataset[field.name].isnull().astype("i1").drop_attrs()
         dataset["palette"] = ("rgb", "eightbitcolor"), np.zeros((3, 256), "u1")
         dataset.attrs = {
-            "time_coverage_start": start,
-            "time_coverage_end": start.replace("T00", "T23"),
+            "time_coverage_start": f"{start:%Y-%m-%dT%H:%M:%S}.000Z",
+            "time_coverage_end": f"{start + pd.Timedelta('23h'):%Y-%m-%dT%H:%M:%S}.000Z",
             "product_name": f"A{number}",
             "instrument": "MODIS",
         }
@@ -74,6 +84,9 @@ class Form:
     shuffled: bool
     names: tuple[str, str, str]
     pieces: int
+    dates: str
+    grouped: bool
+    radians: bool
 
     def write(self, field, folder):
         """With netCDF4 itself, since xarray cannot leave gaps at the default fill."""
@@ -94,39 +107,61 @@ class Form:
     def undo(self, array):
         """An output in the names, labels and order of the original."""
         array = array.rename(dict(zip(self.names, ("time", "lat", "lon"), strict=True)))
+        if self.radians:
+            array = array.assign_coords({n: np.rad2deg(array[n]) for n in ("lat", "lon")})
         array = array.assign_coords(lon=array.lon % 360).sortby(["time", "lat", "lon"])
         return array.transpose("time", "lat", "lon")
 
     def _write_one(self, field, path, offset):
         names = dict(zip(("time", "lat", "lon"), self.names, strict=True))
-        origin = field.time.values[0].astype("M8[D]")
         axes = {
-            "time": (
-                (field.time.values - origin) / np.timedelta64(1, "h"),
-                f"hours since {origin}",
-            ),
-            "lat": (field.lat.values, "degrees_north"),
-            "lon": (field.lon.values, "degrees_east"),
+            "time": self._times(field.time),
+            "lat": (field.lat.values, {"units": "degrees_north"}),
+            "lon": (field.lon.values, {"units": "degrees_east"}),
         }
-        with netCDF4.Dataset(path, "w", format=self.format) as file:
-            for dim, (labels, units) in axes.items():
+        for dim, name in (("lat", "latitude"), ("lon", "longitude")) * self.radians:
+            axes[dim] = np.deg2rad(axes[dim][0]), {"units": "radian", "standard_name": name}
+        with netCDF4.Dataset(path, "w", format=self.format) as root:
+            file = root.createGroup("data") if self.in_a_group else root
+            for dim, (labels, attrs) in axes.items():
                 file.createDimension(names[dim], len(labels))
                 axis = file.createVariable(names[dim], "f8", names[dim])
-                axis[:], axis.units = labels, units
-            kind = "i2" if self.packed else "f4"
-            gap = netCDF4.default_fillvals[kind] if self.gaps == "default" else -9999
-            declared = gap if self.gaps == "_FillValue" else None
+                axis[:] = labels
+                axis.setncatts(attrs)
             dims = [names[dim] for dim in field.dims]
-            variable = file.createVariable("sst", kind, dims, fill_value=declared)
-            variable.set_auto_maskandscale(False)
-            variable.setncatts(field.attrs)
-            values = field.values
-            if self.packed:
-                variable.scale_factor, variable.add_offset = np.float32([STEP, offset])
-                values = (values - offset) / STEP
-            if self.gaps == "missing_value":
-                variable.missing_value = np.array(gap, kind)
-            variable[:] = np.where(np.isnan(values), gap, values).astype(kind)
+            self._write_values(file, field, dims, offset)
+
+    @property
+    def in_a_group(self):
+        return self.grouped and self.format == "NETCDF4"
+
+    def _times(self, time):
+        if self.dates == "digits":
+            return time.dt.strftime("%Y%m%d").values.astype(float), {}
+        origin = time.values[0].astype("M8[D]")
+        hours = (time.values - origin) / np.timedelta64(1, "h")
+        return hours, {"units": f"hours since {origin}", "calendar": self.dates}
+
+    def _write_values(self, file, field, dims, offset):
+        kind = "i2" if self.packed else "f4"
+        gap = netCDF4.default_fillvals[kind] if self.gaps == "default" else -4321
+        variable = file.createVariable(
+            "sst", kind, dims, fill_value=gap if self.gaps == "_FillValue" else None
+        )
+        variable.set_auto_maskandscale(False)
+        variable.setncatts(field.attrs)
+        values = field.values
+        if self.packed:
+            variable.scale_factor, variable.add_offset = np.float32([STEP, offset])
+            values = (values - offset) / STEP
+        if self.gaps in ("missing_value", "flag_values"):
+            variable.setncattr(self.gaps, np.array(gap, kind))
+        if self.gaps == "valid_range":
+            variable.valid_range = np.array([-3000, 3000] if self.packed else [260, 320], kind)
+        if self.gaps == "quality":
+            file.createVariable("quality_level", "i1", dims)[:] = np.where(np.isnan(values), 1, 5)
+            gap = 100 if self.packed else 290
+        variable[:] = np.where(np.isnan(values), gap, values).astype(kind)
 
 
 def write_gher(path, values, order=">", width=4, per_record=None):

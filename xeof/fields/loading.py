@@ -294,12 +294,14 @@ def boolean(flags: Any, like: xr.DataArray, keyword: str) -> xr.Variable:
     aligned = grid.align(_plain(flags), like, keyword).variable
     if aligned.dtype == bool:
         return aligned
-    if not ((aligned == 0) | (aligned == 1) | aligned.isnull()).all():
+    # A mask that was packed is only nearly 0 and 1.
+    inside = abs(aligned - 1.0) < 1e-3
+    if not (inside | (abs(aligned) < 1e-3) | aligned.isnull()).all():
         raise ValueError(
             f"{keyword} holds values other than 0 and 1. Say which count, as in "
             f"{keyword}=ds['sea'] == 1."
         )
-    return aligned == 1
+    return inside
 
 
 def _plain(array: xr.DataArray) -> xr.DataArray:

@@ -147,7 +147,8 @@ def _horizontal(
 
 
 def _is_axis(kind: str, data: xr.DataArray, dim: Hashable) -> bool:
-    return dim in data.coords and data[dim].dtype.kind in "fiu" and cf.is_a(kind, data[dim])
+    labelled = dim in data.coords and data[dim].ndim == 1
+    return labelled and data[dim].dtype.kind in "fiu" and cf.is_a(kind, data[dim])
 
 
 def _is_curvilinear(lat: xr.DataArray, lon: xr.DataArray) -> bool:

@@ -92,7 +92,8 @@ def _axis(
     even: float,
 ) -> tuple[Array, Array | None]:
     """The order along a dimension, and the steps if it has neighbours, the last being 1."""
-    order, labels = label_order(data, dim), data[dim].values
+    order = label_order(data, dim)
+    labels = data[dim].values if data[dim].ndim == 1 else order
     own = [coord for coord in (lat, lon) if coord is not None and coord.dims == (dim,)]
     listed = len(own) == 2 or SCATTERED.fullmatch(str(dim)) or cf.UNORDERED.fullmatch(str(dim))
     if listed or len(order) == 1 or labels.dtype.kind not in "fiu":
