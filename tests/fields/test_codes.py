@@ -53,7 +53,7 @@ def test_codes_go_and_real_values_past_a_stale_limit_stay():
         coded([40.5]).assign_attrs(valid_range=np.array([-10.0, 40])),
         (FULL + 273).assign_attrs(valid_range=np.array([-10.0, 40])),
         (FULL - 10).clip(0) ** 3,
-        (FULL / 14).clip(0.6, 0.8).where(FULL > 9, 0),
+        (FULL / 14).clip(0.6, 0.9).where(FULL > 9, 0),
         (FULL > 10) * 100.0,
     ],
 )

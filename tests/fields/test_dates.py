@@ -100,7 +100,8 @@ def test_an_array_that_has_lost_its_bounds_says_so():
 def test_one_end_stamped_image_is_filled_with_its_own_month():
     model = end_stamped().eof.pca(2, anomaly="month")
     image = end_stamped(FIELD.where(FIELD.lon > 170)).isel(time=5)
-    assert abs(model.apply(image)["sst"] - FIELD[5].drop_vars("time")).max() < 2
+    plain = FIELD.eof.pca(2, anomaly="month").apply(FIELD.where(FIELD.lon > 170)[5])
+    np.testing.assert_allclose(model.apply(image)["sst"], plain["filled"])
 
 
 def test_maps_that_start_before_midnight_keep_their_month(tmp_path):

@@ -98,7 +98,9 @@ class Design:
     def fit(self, values: Blocks) -> Baseline:
         """Fit the terms to the observed values of each cell, in one pass."""
         sets = list(zip(self.terms, self.matrices, strict=True))
-        found = values.map(_fit_block, sets=sets, choice=PerCell(self.choice))
+        # With one set there is no choice to send to a cluster.
+        choice = PerCell(self.choice) if len(sets) > 1 else None
+        found = values.map(_fit_block, sets=sets, choice=choice)
         return Baseline(self.matrix, *found.cells)
 
     def coefficients(self, values: Array) -> Array:

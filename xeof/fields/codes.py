@@ -17,7 +17,7 @@ from xeof.fields.cf import matches, rules
 MOST_CODES, MOST_CODES_PAST_A_LIMIT = 8, 64
 PROBED_VALUES = 2048
 REPEATS = 3
-GAPS = {(True, True): 0.25, (True, False): 1, (False, True): 4, (False, False): 1e4}
+GAPS = {(True, True): 0.25, (True, False): 1, (False, True): 5, (False, False): 1e4}
 """By whether codes look made up and are repeated: their least distance, in ranges of the data."""
 JUST_PAST = 0.1
 """Real values may pass a limit by this share of the valid range, and by more in a long tail."""
@@ -41,7 +41,8 @@ class Tails(NamedTuple):
         return Tails(side * self.values[::-side].astype(np.float64), self.counts[::-side])
 
     def are_repeated(self, count: int) -> bool:
-        return bool(self.counts[:count].sum() >= REPEATS * count)
+        """Of the first `count`, the innermost must be: a rare real value may lie beside codes."""
+        return bool(self.counts[count - 1] >= REPEATS and self.counts[:count].mean() >= REPEATS)
 
 
 def probe(block: Array, lows: Array, highs: Array) -> Array:
@@ -90,7 +91,7 @@ class Suspects:
         if not count:
             return np.inf
         codes, nearest = side * tails.values[:count], side * tails.values[count]
-        made_up = self._made_up(codes)
+        made_up = self._made_up(codes[-1:])
         if made_up and codes.max() <= -99 and nearest >= 0:
             return np.inf
         if not made_up and not (side * self.varying >= side * codes[-1]).any():
@@ -100,16 +101,16 @@ class Suspects:
     def _past(self, tails: Tails, side: int) -> Array:
         values, (other, limit) = tails.values, sorted(side * end for end in self.limits)
         inside = values[(values <= limit) & (values >= other)]
-        width = limit - (other if np.isfinite(other) else min(inside[-1], limit - np.ptp(inside)))
+        start = other if np.isfinite(other) else inside[-1]
         for count in range(int(np.sum(values[:MOST_CODES_PAST_A_LIMIT] > limit)), 0, -1):
-            gap, excess = values[count - 1] - values[count], values[count - 1] - limit
-            steps = -np.diff(values[count : count + 16])
+            code, nearest = values[count - 1 : count + 1]
+            gap, width = code - nearest, max(limit, nearest) - start
+            steps, made_up = -np.diff(values[count : count + 16]), self._made_up(side * code[None])
             if tails.are_repeated(count):
                 separate = gap > max(1.5 * steps.min(initial=gap / 2), 0.01 * width)
-                far = min(excess, gap) > JUST_PAST * width
-                if separate and (far or self._made_up(side * values[:count])):
+                if separate and (made_up or min(code - limit, gap) > JUST_PAST * width):
                     return values[:count]
-            elif count <= MOST_CODES and gap > width / (1 + 3 * self._made_up(side * values[:1])):
+            elif gap > width * (0.25 if made_up else 1 if count <= MOST_CODES else 5):
                 return values[:count]
         return values[:0]
 

@@ -57,13 +57,21 @@ def located(data: Data, dims: Sequence[Hashable]) -> Data:
     fields = [data[name] for name in cf.data_variables(data, dims)]
     data = data.set_coords([name for field in fields for name in graders(field, data)])
     data = data.assign_coords(from_bounds(data, dims))
-    for dim in (dim for dim in dims if dim in data.dims):
-        spans = dates.spans_of(data, dim)
-        if spans is None and data.sizes[dim] == 1:
-            start, end = dates.coverage_of(data.attrs)
-            spans = np.array([start]), np.array([end])
-        data = data if spans is None else with_middles(data, dim, *spans)
+    for dim in dims:
+        if dim in data.dims:
+            data = _with_spans(data, dim)
+        elif dim in data.coords and not data[dim].ndim and dates.middle_name(dim) not in data:
+            one = data.expand_dims([dim]).assign_coords({dim: data.variables[dim].set_dims([dim])})
+            data = _with_spans(one, dim).squeeze(dim)
     return data
+
+
+def _with_spans(data: xr.Dataset, dim: Hashable) -> xr.Dataset:
+    spans = dates.spans_of(data, dim)
+    if spans is None and data.sizes[dim] == 1:
+        start, end = dates.coverage_of(data.attrs)
+        spans = np.array([start]), np.array([end])
+    return data if spans is None else with_middles(data, dim, *spans)
 
 
 def with_geometry(data: Data, dims: Sequence[Hashable]) -> Data:

@@ -13,6 +13,7 @@ import xarray as xr
 
 from xeof.engine import Array
 from xeof.engine.resources import fits
+from xeof.fields import cf
 from xeof.fields.cf.quality import FAILED, graders, parse_test, rejections, with_tests
 from xeof.fields.values import kept_where
 from xeof.files.contents import END, START, Contents
@@ -78,7 +79,7 @@ def open_files(
     (100, 50)
     """
     record = read_record(paths, variables, dim, box, period, keep, grid, lazy, progress)
-    fields = {name: graders(field, field) for name, field in record.data_vars.items()}
+    fields = {name: graders(record[name], record[name]) for name in cf.data_variables(record, ())}
     for name in (name for name, quality in fields.items() if quality):
         field = record[name]
         record[name] = kept_where(field, ~reduce(or_, rejections(field).values())).variable

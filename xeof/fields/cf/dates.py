@@ -86,15 +86,15 @@ def dates_along(data: xr.DataArray | xr.Dataset, dim: Hashable) -> Dates | None:
         return composed
 
     def rank(name: Hashable) -> tuple[bool, ...]:
-        coord = along[name]
-        return name == middle_name(dim), name == dim, holds_dates(coord), is_a("time", coord)
+        coord, own = along[name], not matches(rules.OTHER_DATES, name)
+        return name == middle_name(dim), name == dim, own, holds_dates(coord), is_a("time", coord)
 
     for name in sorted(sorted(along, key=str), key=rank, reverse=True):
         dates = dates_of(along[name])
         if dates is None or (dates != dates).any():
             continue
         if len(dates) < 2 or (dates != dates[0]).any():
-            return dates
+            return _at_midnight(dates)
     return None
 
 
@@ -149,6 +149,14 @@ def lacks_bounds(data: xr.DataArray | xr.Dataset, dim: Hashable) -> bool:
         return False
     at = data[dim].dt
     return middle_name(dim) not in data.coords and bool(((at.day == 1) & (at.hour == 0)).all())
+
+
+def _at_midnight(dates: Dates) -> Dates:
+    """A count of days in floating point may fall just short of its day."""
+    if dates.dtype.kind != "M":
+        return dates
+    day = (dates + np.timedelta64(1, "ms")).astype("M8[D]").astype(dates.dtype)
+    return np.maximum(day, dates)
 
 
 def _is_full_date(coord: xr.DataArray | None) -> bool:

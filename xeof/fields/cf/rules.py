@@ -77,6 +77,8 @@ CALENDARS = {
 }
 DATE_NAMES = r"\w*(date|time)\w*|(yyyy|ym)\w*|(day|month|year)s?|yr"
 """Numbers are read as dates only under such a name, or with attributes that say so."""
+OTHER_DATES = r".*(end|written|init|ref|creat|updat|base).*"
+"""Those that date a sample only where nothing else does."""
 DATE_PARTS = (r"years?|yr|yyyy", r"months?|mon|mm", r"days?|dd", r"hours?|hr|hh")
 DATE_DIGITS = (
     r"([12]\d\d\d)(\d\d)",
@@ -98,6 +100,7 @@ COMPANION_ATTRS = (*BOUNDS_ATTRS, "grid_mapping", "cell_measures", "formula_term
 BOUNDS_NAMES = r"\w+_(bnds|bounds?|vertices)|(bounds|vertices)_\w+"
 NOT_DATA = BOUNDS_NAMES + (
     r"|(\w+_)?mask|palette|qual(ity)?_\w+|\w+_(qc|flags?|dtime|quality_control)|sses_\w+"
+    r"|(wetdry_)?mask_\w+|wet(_(nodes|cells)\w*)?"
 )
 BOOKKEEPING = (
     r"(\w+_)?(date|time)s?|date(sec|_\w+)|(year|month|day|hour|minute|week)s?|yr|yyyy\w*|doy"
@@ -132,7 +135,10 @@ QUALITY_NAMES = (
     r"quality_level|qual(ity)?_{name}|{name}_(qc|qc_agg|quality(_control|_flags?)?|flags?)"
 )
 """Besides its `ancillary_variables`, these hold the quality of the variable `name`."""
-UNGRADED = r"wind_speed|sea_ice_fraction|aerosol_\w+|\w+_zenith_angle|surface_solar_irradiance"
+UNGRADED = (
+    r"wind_speed|sea_ice_fraction|aerosol_\w+|\w+_zenith_angle|surface_solar_irradiance"
+    r"|water_vapor|cloud_liquid_water|rain_rate"
+)
 """Fields of a GHRSST file that its `quality_level` is not about."""
 BAD = (
     r"(\d+_)?((probably_|potentially_correctable_)?bad(_\w+)?|no_?data|not_?processed|unusable"
