@@ -12,7 +12,9 @@ from tests.support.results import reopened
 
 FILLS = ["dineof", "classic", "fill", "dataset"]
 MODAL = ["pca", "lseof", "rseof", *FILLS, "fpca"]
+DYNAMICS = ["mca", "cca", "side", "hilbert", "extended", "pop"]
 STATES = [
+    *((kind, "fresh") for kind in DYNAMICS),
     *((kind, "fresh") for kind in [*MODAL, "fanova", "significance"]),
     *((kind, "rotated") for kind in MODAL),
     *((kind, "without its field") for kind in FILLS),

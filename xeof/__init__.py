@@ -8,6 +8,10 @@ from xeof.curves.fanova import fanova
 from xeof.curves.fanova_result import FANOVAResult
 from xeof.curves.fpca import fpca
 from xeof.curves.fpca_result import FPCAResult
+from xeof.dynamics.coupled.methods import cca, mca
+from xeof.dynamics.coupled.result import CoupledField, CoupledResult
+from xeof.dynamics.waves.methods import extended, hilbert, pop
+from xeof.dynamics.waves.result import ComplexResult, ExtendedResult, POPResult
 from xeof.files import open_files, read_clouds, read_gher, read_mask
 from xeof.filling.methods import dineof, eofs, fill
 from xeof.filling.result import FilledResult
@@ -21,29 +25,39 @@ from xeof.significance.result import Significance
 
 __version__ = version("xeof")
 __all__ = [
+    "ComplexResult",
     "ConvergenceWarning",
+    "CoupledField",
+    "CoupledResult",
+    "ExtendedResult",
     "FANOVAResult",
     "FPCAResult",
     "FilledResult",
     "InputError",
     "InputWarning",
+    "POPResult",
     "Propagated",
     "Result",
     "Significance",
     "accessor",
+    "cca",
     "compare",
     "datasets",
     "dineof",
     "eofs",
+    "extended",
     "fanova",
     "files",
     "fill",
     "fpca",
+    "hilbert",
     "lseof",
+    "mca",
     "open_files",
     "open_result",
     "pca",
     "plots",
+    "pop",
     "propagate",
     "read_clouds",
     "read_gher",

@@ -60,3 +60,44 @@ def clouds(
     limit = np.partition(depth.ravel(), count)[count] if count < like.size else np.inf
     attrs = {"long_name": "generated clouds"}
     return xr.DataArray(depth < limit, like.coords, like.dims, "cloud", attrs)
+
+
+@checked(cover=SHARE)
+def travelling_wave(
+    times: int = 400,
+    shape: tuple[int, int] = (8, 24),
+    *,
+    period: float = 20,
+    damping_time: float = 40,
+    noise: float = 0.3,
+    cover: float = 0.5,
+    seed: int = 0,
+) -> xr.Dataset:
+    """A damped wave that travels east along the equator, kept going by random forcing.
+
+    `truth` is Re(z conj(p)), with p = `amplitude` exp(i `phase`), where z has a mean square size of
+    1 and turns and decays with the `period` and `damping_time` in days. `noisy` has white `noise`
+    added, and `observed` is that with a share `cover` under `clouds`.
+
+    >>> travelling_wave()["observed"].sizes
+    Frozen({'time': 400, 'lat': 8, 'lon': 24})
+    """
+    rng = np.random.default_rng(seed)
+    factor = np.exp(2j * np.pi / period - 1 / damping_time)
+    series = rng.standard_normal((times, 2)) @ [1, 1j] / np.sqrt(2)
+    for step in range(1, times):
+        series[step] = factor * series[step - 1] + np.sqrt(1 - abs(factor) ** 2) * series[step]
+    wave = xr.Dataset(
+        coords={
+            "time": xr.date_range("2000-01-01", periods=times),
+            "lat": ("lat", np.linspace(-20, 20, shape[0]), {"units": "degrees_north"}),
+            "lon": ("lon", np.linspace(120, 280, shape[1]), {"units": "degrees_east"}),
+        }
+    )
+    north, east = np.meshgrid(wave["lat"], wave["lon"], indexing="ij")
+    pattern = np.exp(-((north / 18) ** 2) + 2j * np.pi * (east - 120) / 80)
+    truth = (series[:, None, None] * pattern.conj()).real
+    dims = ("time", "lat", "lon")
+    wave["truth"], wave["noisy"] = (dims, truth), (dims, rng.normal(truth, noise))
+    wave["observed"] = wave["noisy"].where(~clouds(wave["noisy"], cover, seed=seed))
+    return wave.assign(amplitude=(dims[1:], np.abs(pattern)), phase=(dims[1:], np.angle(pattern)))

@@ -28,6 +28,11 @@ def periodic(cycle):
         return cycle.eof.fpca(3, dim="month", period=12)
 
 
+def halves(data):
+    """Two fields whose grids have the same names and other labels."""
+    return data.isel(lat=slice(4)), data.isel(lat=slice(4, None), lon=slice(1, None))
+
+
 KINDS = {
     "pca": ("whole", lambda d: d.eof.pca(3, standardize=True, **SEASONAL)),
     "rotated": ("whole", lambda d: d.eof.pca(3).rotate("promax", n=2)),
@@ -41,6 +46,12 @@ KINDS = {
     "fpca": ("cycle", lambda d: d.eof.fpca(3, dim="month", basis="bspline", n_basis=7)),
     "rotated_fpca": ("cycle", lambda d: periodic(d).rotate()),
     "fanova": ("cycle", lambda d: d.eof.fanova(d.lat > 20, dim="month", permutations=39)),
+    "mca": ("sst chl", lambda d: xeof.mca(*halves(d), 3, permutations=19)),
+    "cca": ("whole", lambda d: xeof.cca(*halves(d), 2, n_pcs=4, permutations=19, detrend=True)),
+    "side": ("whole", lambda d: xeof.mca(d, halves(d)[1], 2).left),
+    "hilbert": ("whole", lambda d: d.eof.hilbert(2, standardize=True)),
+    "extended": ("whole", lambda d: d.eof.extended(2, lags=4)),
+    "pop": ("sst", lambda d: d.eof.pop(4)),
     "significance": ("sst chl", lambda d: d.eof.dineof(3).significance(**QUICK)),
 }
 """By name: the variables that are analysed, and how."""

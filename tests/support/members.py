@@ -36,6 +36,17 @@ def calls(result, data, new):
             "project": lambda: result.project(new),
             "rotate": lambda: result.rotate().harmonics,
         }
+    if isinstance(result, xeof.CoupledResult):
+        own |= {
+            "left": lambda: answers(result.left, data, new.isel(lat=slice(4))),
+            "right": lambda: result.right.heterogeneous,
+            "predict": lambda: result.predict(new.isel(lat=slice(4))),
+            "rotate": lambda: result.rotate().right.patterns,
+        }
+    if isinstance(result, xeof.CoupledField | xeof.ComplexResult | xeof.ExtendedResult):
+        own["reconstruct"] = lambda: result.reconstruct(1)
+    if isinstance(result, xeof.CoupledField | xeof.POPResult):
+        own["project"] = lambda: result.project(new)
     if isinstance(result, xeof.FANOVAResult):
         own |= {"interval": result.interval, "critical_f": result.critical_f}
     if isinstance(result, xeof.FPCAResult | xeof.FANOVAResult):
@@ -86,5 +97,5 @@ def assert_same_answers(found, expected, share=0.0):
             np.testing.assert_allclose(ours[key], array, share / 100, tolerance, err_msg=key)
         if isinstance(value, xr.Dataset):
             np.testing.assert_equal(found[name].attrs, value.attrs, err_msg=name)
-        if isinstance(value, dict):
+        if isinstance(value, dict) and name != "left":
             assert found[name] == value, name

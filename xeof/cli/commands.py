@@ -16,6 +16,12 @@ FITTING_OPTIONS = (
     *("n", "log", "log_var", "anomaly", "base_period", "detrend", "standardize", "no_weights"),
     *("save_model", "min_coverage", "max_gap"),
 )
+COUPLED, WAVES = ("mca", "cca"), ("hilbert", "extended", "pop")
+OWN_OPTIONS = {
+    **dict.fromkeys(["other", "other_var", "other_box"], COUPLED),
+    **{"n_pcs": ["cca"], "padding": ["hilbert"], "lags": ["extended"]},
+}
+"""Options of `eofs`, and the only methods that take them."""
 FILLING_OPTIONS = ("clouds", "seed", "bounds", "tol", "max_iter")
 
 
@@ -79,9 +85,10 @@ def fill(paths: Sequence[str], **options: Any) -> None:
 @shared.modes("The number of modes. By default 10, or for dineof as many as help the fill.")
 @click.option(
     "--method",
-    type=click.Choice(["pca", "dineof", "classic", "lseof", "rseof"]),
+    type=click.Choice(["pca", "dineof", "classic", "lseof", "rseof", *COUPLED, *WAVES]),
     help="By default pca for a complete field, and dineof for one with gaps.",
 )
+@shared.dynamics
 @shared.reading
 @shared.analysis
 @shared.filling
@@ -93,14 +100,23 @@ def eofs(paths: Sequence[str], method: str | None, **options: Any) -> None:
     """
     if method in ("pca", "lseof", "rseof"):
         refuse(options, FILLING_OPTIONS, f"on {method}")
+    if method in (*COUPLED, *WAVES):
+        refuse(options, ["bounds", *["clouds"] * (method in COUPLED)], f"on {method}")
+    for key, methods in OWN_OPTIONS.items():
+        refuse(options, [key] * (method not in methods), f"without --method {' or '.join(methods)}")
+    if method in COUPLED and not any(options[key] for key in ("other", "other_var", "other_box")):
+        raise click.UsageError(f"{method} needs a second field, as in --other slp.nc.")
     job = Job(paths, options)
-    given: Any = job.keywords() | ({} if method == "pca" else {"progress": job.progress})
-    fit = (
+    fields, given = job.pair() if method in COUPLED else ([job.source.data], job.keywords())
+    given |= {} if method == "pca" else {"progress": job.progress}
+    given |= {key: options[key] for key in ("n_pcs", "padding", "lags") if options[key]}
+    given |= {"padding": None} if options["padding"] == "none" else {}
+    fit: Any = (
         partial(xeof.dineof, classic=True)
         if method == "classic"
         else getattr(xeof, method or "eofs")
     )
-    result = fit(job.source.data, options["n"], **given)
+    result = fit(*fields, options["n"], **given)
     job.summarize(result)
     model = result.without_field() if isinstance(result, xeof.FilledResult) else result
     job.write(model.to_dataset())

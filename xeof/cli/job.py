@@ -37,7 +37,7 @@ class Job:
         outputs = list(filter(None, [self.output, options["plot"], options.get("save_model")]))
         others = [
             *options["mask"],
-            *filter(None, map(options.get, ("clouds", "model", "truth", "grid"))),
+            *filter(None, map(options.get, ("clouds", "model", "truth", "grid", "other"))),
         ]
         check_outputs(outputs, inputs, others, options["overwrite"])
         if any(path.suffix == ".zarr" for path in outputs):
@@ -50,6 +50,7 @@ class Job:
             from distributed import Client
 
             self.context.with_resource(Client(options["scheduler"], timeout=CONNECT_SECONDS))
+        self.inputs = inputs
         self.source = self.read(inputs, var=options["var"], mask=options["mask"], model=self.model)
 
     @property
@@ -61,10 +62,23 @@ class Job:
         lazy = True if self.options["scheduler"] else None
         return read_input(paths, lazy=lazy, progress=self.progress, **choices)
 
-    def keywords(self) -> dict[str, Any]:
-        """Those of a method, as far as options were given for them."""
+    def pair(self) -> tuple[list[Any], dict[str, Any]]:
+        """Two fields and their keywords. Of the options for reading, only times hold for both."""
+        options, left = self.options, self.source
+        own: dict[str, Any] = {"var": options["other_var"], "box": options["other_box"]}
+        if options["other"]:
+            own |= {"keep": (), "grid": None, "missing_value": (), "valid_range": None}
+        right = self.read([options["other"]] if options["other"] else self.inputs, **own)
+        sides = {
+            "dim": {"left": left.dims, "right": right.dims},
+            "mask": {"left": left.mask, "right": right.mask},
+        }
+        return [left.data, right.data], self.keywords(right.names) | sides
+
+    def keywords(self, others: Sequence[Any] = ()) -> dict[str, Any]:
+        """Those of a method, as far as options were given. `others` name a second field."""
         source, options = self.source, self.options
-        for name in set(options["log_var"]) - set(source.names):
+        for name in set(options["log_var"]) - {*source.names, *others}:
             raise click.UsageError(f"--log-var {name} is not among the variables {source.names}.")
         given = {key: options[key] for key in PASSED_ON if options.get(key) is not None}
         if options["clouds"]:
@@ -87,7 +101,7 @@ class Job:
         if not self.options["quiet"]:
             click.echo(text)
 
-    def summarize(self, result: xeof.Result) -> None:
+    def summarize(self, result: Any) -> None:
         self.say(result.describe(spell))
 
     def write(self, dataset: xr.Dataset, path: Path | None = None) -> None:
@@ -118,7 +132,7 @@ def refuse(options: Mapping[str, Any], keys: Sequence[str], reason: str) -> None
 def _model(path: Path) -> xeof.Result:
     model = xeof.open_result(path, chunks={})
     if not isinstance(model, xeof.Result):
-        raise click.UsageError(f"{path} holds no EOFs. Save a model with xeof eofs.")
+        raise click.UsageError(f"{path} holds no plain EOFs. Save a model with xeof eofs.")
     return model
 
 

@@ -114,6 +114,25 @@ filling = _together(
     option("--max-iter", type=int, help="Warn, and stop, after this many iterations."),
 )
 
+dynamics = _together(
+    option("--other", metavar="FILE", help="The second field of mca or cca. By default, in IN."),
+    option("--other-var", multiple=True, metavar="NAME", help="As --var, for the second field."),
+    option(
+        "--other-box",
+        type=float,
+        nargs=4,
+        metavar="WEST EAST SOUTH NORTH",
+        help="As --box, for the second field.",
+    ),
+    option("--n-pcs", type=click.IntRange(min=1), help="The PCs of each field that cca uses."),
+    option(
+        "--padding",
+        type=click.Choice(["predict", "exp", "none"]),
+        help="How hilbert extends the ends. By default predict.",
+    ),
+    option("--lags", type=click.IntRange(min=1), help="The lags of extended. By default 10."),
+)
+
 running = _together(
     option("--plot", type=PATH, metavar="FILE", help="Save a figure, such as a .png or .pdf."),
     option("--overwrite", is_flag=True, help="Replace outputs that exist. Never an input."),

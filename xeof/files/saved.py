@@ -33,6 +33,8 @@ NAMES = {
     "fanova.layout.weights": "curve_weight",
     "*.layout.weights": "cell_weight{suffix}",
     "fpca.modes.vectors": "harmonics{suffix}",
+    "*.imaginary.*": "{field}_imag{suffix}",
+    "*.basis.vectors": "basis{suffix}",
     "*.rotation.matrix": "rotation",
     "*.lowrank.*": "fill_{field}{suffix}",
     "*.validation.*": "validation_{field}{suffix}",
@@ -46,13 +48,14 @@ SAVED_OF_PART = ("dims", "attrs", "dtype", "log", "dropped")
 def to_dataset(fit: Fit) -> xr.Dataset:
     """The record as a Dataset that NetCDF can hold. It shares the record's arrays."""
     labels, variables = fit.layout, dict[Hashable, xr.Variable]()
-    record = _Encoder(labels, variables).encode(fit, fit.kind)
+    encoder = _Encoder(labels, variables)
+    record = encoder.encode(fit, fit.kind)
     levels = {
         str(dim): list(index.names)
         for dim, index in labels.coords.indexes.items()
         if dim in labels.coords.dims and isinstance(index, pd.MultiIndex)
     }
-    coords = labels.coords.reset_index(list(levels))
+    coords = labels.coords.reset_index(list(levels)).assign_coords(encoder.coords)
     flat, renamed = side_by_side({**coords.data_vars.variables, **variables}, coords)
     flat = writable(flat.assign_attrs(labels.attrs or coords.attrs))
     names = sorted(flat.variables, key=str)
@@ -135,6 +138,7 @@ class _Encoder:
 
     def __init__(self, labels: Labels, variables: dict[Hashable, xr.Variable]) -> None:
         self.labels, self.variables = labels, variables
+        self.coords: dict[Hashable, xr.Variable] = {}
 
     def encode(self, value: Any, path: str, number: int | None = None) -> Any:
         if isinstance(value, Later):
@@ -143,6 +147,8 @@ class _Encoder:
             return self._name(value, path, number)
         if isinstance(value, Labels):
             return self._labels(value, path)
+        if isinstance(value, Fit) and "." in path:
+            return self._inner(value, path.rpartition(".")[2])
         if isinstance(value, tuple):
             return [self.encode(own, path, place) for place, own in enumerate(value)]
         if isinstance(value, list):
@@ -153,6 +159,17 @@ class _Encoder:
         if isinstance(value, Mapping):
             return {key: self.encode(own, f"{path}.{key}", number) for key, own in value.items()}
         return value
+
+    def _inner(self, fit: Fit, prefix: str) -> dict[str, Any]:
+        """A fit within a fit has labels of its own, which a prefix on every name keeps apart."""
+        own = to_dataset(fit)
+        manifest = json.loads(own.attrs[MANIFEST_ATTR])
+        names = {name: f"{prefix}_{name}" for name in sorted({*own.variables, *own.dims}, key=str)}
+        own = own.rename(names)
+        self.variables |= own.data_vars.variables
+        self.coords |= own.coords.variables
+        attrs = fit.layout.attrs or fit.layout.coords.attrs
+        return {"inner": manifest, "names": names, "attrs": attrs}
 
     def _name(self, variable: xr.Variable, path: str, number: int | None) -> str:
         pattern = next(name for key, name in NAMES.items() if fnmatchcase(path, key))
@@ -210,6 +227,13 @@ class _Decoder:
         return _expect(value, int | float if origin is float else origin)
 
     def _record(self, saved: Mapping[str, Any], record: Any) -> Any:
+        if "inner" in saved:
+            names = {new: old for old, new in saved["names"].items()}
+            own = [name for name in names if name in self.dataset.variables]
+            self.used += own
+            inner = xr.Dataset({name: self.dataset.variables[name] for name in own})
+            inner = inner.rename(names).assign_attrs(saved["attrs"])
+            return _Decoder(inner, saved["inner"]).decode(saved["inner"]["record"], record)
         if kinds := {vars(own)["kind"]: own for own in kinds_of(record)}:
             record = kinds[saved["kind"]]
         hints = saved_fields(record)

@@ -64,10 +64,10 @@ def _left_vectors(weighted: Blocks, n: int) -> Array:
         matrix = weighted.take(np.arange(n_cells))
         return np.linalg.qr(matrix @ dense_eigenpairs(matrix.T @ matrix, n)[1])[0]
     if n_samples <= max(DENSE_SIZE, 20 * n):
-        return dense_eigenpairs(weighted.map(_gram).sums[0], n)[1]
+        return dense_eigenpairs(weighted.map(gram_of).sums[0], n)[1]
     start = np.random.default_rng(0).standard_normal((n_samples, n + SPARE_VECTORS))
     return iterative_eigenpairs(
-        lambda q: weighted.map(_gram_times, vectors=q).sums[0], start, n, 1e-12
+        lambda q: weighted.map(gram_times, vectors=q).sums[0], start, n, 1e-12
     )[1]
 
 
@@ -87,11 +87,11 @@ def _weigh(block: Array, root: Array) -> Array:
     return block * root
 
 
-def _gram(block: Array) -> Partial:
+def gram_of(block: Array) -> Partial:
     return Partial((block @ block.T,))
 
 
-def _gram_times(block: Array, vectors: Array) -> Partial:
+def gram_times(block: Array, vectors: Array) -> Partial:
     return Partial((block @ (block.T @ vectors),))
 
 

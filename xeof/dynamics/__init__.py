@@ -1,0 +1,1 @@
+"""Coupled and propagating modes: small operations on the scores of a completed field."""

@@ -1,0 +1,1 @@
+"""Modes that two fields share: `mca` and `cca`."""

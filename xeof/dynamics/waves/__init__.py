@@ -1,0 +1,1 @@
+"""Modes that travel or oscillate: `hilbert`, `extended` and `pop`."""
