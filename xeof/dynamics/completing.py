@@ -15,12 +15,16 @@ from xeof.filling.lowrank.fitting import Algorithm
 from xeof.filling.lowrank.model import Problem
 from xeof.filling.lowrank.solver import GapFit
 from xeof.filling.lowrank.stage import LowRank
-from xeof.keywords import HoldoutKeywords
+from xeof.keywords import EofKeywords, HoldoutKeywords
 from xeof.linalg.svd import Modes
 from xeof.modes.fit import fit_of, label_modes
 from xeof.progress import progress_bar
 
 T = TypeVar("T")
+
+
+class Keywords(HoldoutKeywords, EofKeywords, total=False):
+    """Those of `pca`, and those of the fill."""
 
 
 class Unfiltered(Algorithm):
@@ -41,7 +45,7 @@ class Completed:
 
     @classmethod
     def of(
-        cls, field: Field, rows: Array, keywords: HoldoutKeywords, call: str, filtered: bool = False
+        cls, field: Field, rows: Array, keywords: Keywords, call: str, filtered: bool = False
     ) -> Self:
         """The fill learns from every row, and the baseline from `rows` alone."""
         values = field.values
@@ -77,7 +81,7 @@ class Completed:
         """The anomalies times the root of the area."""
         with np.errstate(divide="ignore"):
             scale = self.anomalies.scale / np.sqrt(self.field.area)
-        return self._at_rows(self.anomalies.baseline.anomalies(self.anomalies.values, scale))
+        return self._at_rows(replace(self.anomalies, scale=scale).blocks)
 
     def _at_rows(self, blocks: Blocks) -> Blocks:
         if np.array_equal(self.rows, np.arange(blocks.n_samples)):

@@ -45,11 +45,11 @@ def rank_of(variance: Array) -> int:
     return int(np.count_nonzero(variance > NEGLIGIBLE * variance.max()))
 
 
-def products(anomalies: Blocks, series: Array) -> Array:
-    """X' A as (cell, ...), for (sample, ...) series that may be complex. Cost: one pass."""
+def products(anomalies: Blocks, series: Array) -> tuple[Array, Array]:
+    """X' A as (cell, ...), and each cell's sum of squares. The (sample, ...) A may be complex."""
     flat = np.ascontiguousarray(series).reshape(len(series), -1)
-    (found,) = anomalies.map(_products, series=flat.view(np.float64)).cells
-    return np.ascontiguousarray(found).view(series.dtype).reshape(-1, *series.shape[1:])
+    found, squares = anomalies.map(_products, series=flat.view(np.float64)).cells
+    return np.ascontiguousarray(found).view(series.dtype).reshape(-1, *series.shape[1:]), squares
 
 
 def ratio(top: Array, bottom: Array) -> Array:
@@ -60,8 +60,10 @@ def ratio(top: Array, bottom: Array) -> Array:
 def modes_of(patterns: Array, pcs: Array, area: Array, total: float) -> Modes:
     """Modes from (cell, ..., mode) patterns. The variance is the pattern's weighted square."""
     weighted = (patterns.T * np.sqrt(area)).T
-    variance = (weighted * weighted.conj()).real.sum(axis=tuple(range(patterns.ndim - 1)))
-    return Modes(ratio(weighted, np.sqrt(variance)), patterns, pcs, variance, total)
+    flat = weighted.reshape(-1, weighted.shape[-1])
+    variance = np.einsum("sk,sk->k", flat, flat.conj()).real
+    weighted *= ratio(np.ones(1), np.sqrt(variance))
+    return Modes(weighted, patterns, pcs, variance, total)
 
 
 def phases_of(vectors: Array, site: Array) -> Array:
@@ -69,10 +71,12 @@ def phases_of(vectors: Array, site: Array) -> Array:
 
     Ties, of which a plane wave is full, go to the cell of lowest `site`.
     """
-    flat = vectors[np.argsort(site)].reshape(-1, vectors.shape[-1])
-    size = np.abs(flat)
-    largest = flat[(size >= (1 - 1e-6) * size.max(axis=0)).argmax(axis=0), np.arange(flat.shape[1])]
-    return np.where(largest == 0, 1, np.sign(largest).conj())
+    phases = np.ones(vectors.shape[-1], vectors.dtype)
+    for mode, vector in enumerate(np.moveaxis(vectors, -1, 0)):
+        size = np.abs(vector)
+        ties = np.nonzero(size >= (1 - 1e-6) * size.max())
+        phases[mode] = np.sign(vector[ties][site[ties[0]].argmin()]).conj() or 1
+    return phases
 
 
 def _factor(gram: Array) -> Array:
@@ -83,4 +87,4 @@ def _factor(gram: Array) -> Array:
 
 
 def _products(block: Array, series: Array) -> Partial:
-    return Partial(cells=((series.T @ block).T,))
+    return Partial(cells=(block.T @ series, np.einsum("ts,ts->s", block, block)))

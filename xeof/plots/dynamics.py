@@ -62,7 +62,8 @@ def phase_diagram(
     breaks = np.flatnonzero(np.isinf(samples.steps)) + 1
     ax.plot(np.insert(x, breaks, np.nan), np.insert(y, breaks, np.nan), color="0.7", linewidth=0.6)
     look: dict[str, Any] = {"c": np.arange(len(x)) % length, "s": 10, "zorder": 2}
-    dots = ax.scatter(x, y, **look | ({} if "c" in style else {"vmax": length - 1}) | style)
+    look |= {} if "c" in style else {"vmax": length - 1}
+    dots = ax.scatter(x, y, **look | style)
     ax.add_patch(Circle((0, 0), 1, fill=False, color="0.3", linewidth=0.6, linestyle="--"))
     for line in (ax.axhline, ax.axvline):
         line(0, color="0.6", linewidth=0.6, zorder=0)

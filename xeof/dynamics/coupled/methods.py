@@ -7,7 +7,7 @@ from typing import Any, Unpack
 import numpy as np
 import xarray as xr
 
-from xeof.dynamics.completing import Completed
+from xeof.dynamics.completing import Completed, Keywords
 from xeof.dynamics.coupled.fit import HETEROGENEOUS, HOMOGENEOUS, CoupledFit, SideFit
 from xeof.dynamics.coupled.pairing import keywords_of_sides, shared_rows
 from xeof.dynamics.coupled.result import CoupledResult
@@ -33,7 +33,6 @@ from xeof.fields.anomalies import removals_of
 from xeof.fields.labels import Labels, describe, numbering
 from xeof.fields.loading import load_field
 from xeof.fields.sampling import sample_cells
-from xeof.keywords import HoldoutKeywords
 from xeof.modes.fit import DEFAULT_MODES, count_modes
 from xeof.modes.pearson import correlations
 from xeof.parameters import Rule, checked, one_seed, whole
@@ -69,7 +68,7 @@ def mca(
     n: int | None = None,
     *,
     permutations: int = 199,
-    **keywords: Unpack[HoldoutKeywords],
+    **keywords: Unpack[Keywords],
 ) -> CoupledResult:
     """Maximum covariance analysis: the pairs of patterns whose series covary most.
 
@@ -113,7 +112,7 @@ def cca(
     *,
     n_pcs: int | tuple[int, int] | None = None,
     permutations: int = 199,
-    **keywords: Unpack[HoldoutKeywords],
+    **keywords: Unpack[Keywords],
 ) -> CoupledResult:
     """Canonical correlation analysis: the combinations of leading PCs that correlate most.
 
@@ -156,7 +155,7 @@ def cca(
     weights = canonical_weights(pcs[0].T @ pcs[1], np.eye(sizes[0]), np.eye(sizes[1]))
     sides = []
     for own, small, series, matrix, size in zip(fields, scores, pcs, weights, tested, strict=True):
-        kept = modes_of(products(own.blocks, series / divisor), series, own.field.area, 0)
+        kept = modes_of(products(own.blocks, series / divisor)[0], series, own.field.area, 0)
         matrix = matrix[:, :n]
         basis = Basis.of(own.field.layout, kept.vectors, kept.variance, matrix)
         sides.append(Side(own, small, series @ matrix, size, basis))
@@ -165,7 +164,7 @@ def cca(
 
 
 def _completed(
-    data: Any, other: Any, n: int | None, keywords: HoldoutKeywords, call: str
+    data: Any, other: Any, n: int | None, keywords: Keywords, call: str
 ) -> tuple[list[Completed], int]:
     """The fields at their shared samples, and how many modes those can hold."""
     options = keywords_of_sides((data, other), keywords)
@@ -182,7 +181,7 @@ def _completed(
 
 
 def _result(
-    sides: Sequence[Side], total: float, permutations: int, keywords: HoldoutKeywords
+    sides: Sequence[Side], total: float, permutations: int, keywords: Keywords
 ) -> CoupledResult:
     """The left patterns set the signs, and the two series of a mode correlate positively."""
     left, right = sides
@@ -214,7 +213,7 @@ def _result(
 def _maps(side: Side, others: Array) -> list[Array]:
     """The patterns, and each cell's correlations with its own field's PCs and with the `others`."""
     own, series = side.own, np.hstack([side.pcs, others])
-    found = products(own.blocks, series)
+    found, squares = products(own.blocks, series)
     on_own, on_other = np.hsplit(found, 2)
     # A singular vector is the regression on the other field's series, and a canonical pattern that
     # on its own.
@@ -223,8 +222,8 @@ def _maps(side: Side, others: Array) -> list[Array]:
     if own.method.filled or np.abs(series.mean(axis=0)).max() > 1e-9:
         return [patterns, *np.hsplit(correlations(own.unfilled().blocks, series), 2)]
     # Complete and centred, so the same products give the correlations, without another pass.
-    spread = own.anomalies.baseline.spread / own.anomalies.scale
-    found = found / own.divisor / np.where(spread > 0, spread, np.nan)[:, None]
+    varies = own.anomalies.baseline.spread > 0
+    found = found / np.sqrt(np.where(varies, squares * own.divisor, np.nan))[:, None]
     return [patterns, *np.hsplit(found.clip(-1, 1), 2)]
 
 

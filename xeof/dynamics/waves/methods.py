@@ -7,7 +7,7 @@ from typing import Any, Literal, TypeVar, Unpack
 import numpy as np
 import xarray as xr
 
-from xeof.dynamics.completing import Completed
+from xeof.dynamics.completing import Completed, Keywords
 from xeof.dynamics.fit import Basis
 from xeof.dynamics.scores import modes_of, phases_of, products, rank_of, scores_of
 from xeof.dynamics.waves.analytic import Analytic, left_vectors, median_frequency
@@ -26,7 +26,6 @@ from xeof.engine import single_threaded_blas
 from xeof.fields.anomalies import removals_of
 from xeof.fields.labels import refuse_taken
 from xeof.fields.loading import Field, load_field
-from xeof.keywords import HoldoutKeywords
 from xeof.linalg.masked import sample_equations, unpack
 from xeof.linalg.svd import Modes, leading_modes
 from xeof.messages import Advice, InputError, Option
@@ -54,7 +53,7 @@ def hilbert(
     n: int | None = None,
     *,
     padding: Literal["predict", "exp"] | None = "predict",
-    **keywords: Unpack[HoldoutKeywords],
+    **keywords: Unpack[Keywords],
 ) -> ComplexResult[Data]:
     """Complex EOFs of the analytic signal, in which one mode holds a travelling wave.
 
@@ -84,7 +83,7 @@ def hilbert(
     analytic = Analytic.of(scores, runs, padding)
     signal = analytic(scores)
     pcs = left_vectors(signal, n) * np.sqrt(own.divisor)
-    patterns = products(own.blocks, analytic.adjoint(pcs) / own.divisor)
+    patterns = products(own.blocks, analytic.adjoint(pcs) / own.divisor)[0]
     modes = modes_of(patterns, pcs, field.area, np.vdot(signal, signal).real / own.divisor)
     modes = _turned(modes, phases_of(modes.vectors, field.layout.sorted_cells()))
     period = clock.duration(median_frequency(modes.pcs.real, runs), "median period")
@@ -98,7 +97,7 @@ def extended(
     n: int | None = None,
     *,
     lags: int | Sequence[int] | None = None,
-    **keywords: Unpack[HoldoutKeywords],
+    **keywords: Unpack[Keywords],
 ) -> ExtendedResult[Data]:
     """EOFs of short sequences of images, or multichannel singular spectrum analysis.
 
@@ -140,7 +139,7 @@ def extended(
     vectors, squares = window_vectors(scores_of(own.weighted, 1), starts, shifts, n)
     pcs = vectors * np.sqrt(divisor)
     series = np.column_stack([pcs / divisor, np.full(len(starts), 1 / len(starts))])
-    maps = products(own.blocks, shifted(series, starts, shifts, len(rows)))
+    maps = products(own.blocks, shifted(series, starts, shifts, len(rows)))[0]
     modes = modes_of(maps[..., :n], pcs, field.area, squares / divisor)
     modes = _turned(modes, phases_of(modes.vectors, field.layout.sorted_cells()))
 
@@ -166,7 +165,7 @@ def extended(
 
 @checked(n=whole(2, example=6))
 @single_threaded_blas()
-def pop(data: Data, n: int | None = None, **keywords: Unpack[HoldoutKeywords]) -> POPResult[Data]:
+def pop(data: Data, n: int | None = None, **keywords: Unpack[Keywords]) -> POPResult[Data]:
     """Principal oscillation patterns: the damped oscillations of a linear model of the PCs.
 
     The EOFs are those of a fill by `dineof` with no filter in time, and the model allows for what
@@ -242,7 +241,7 @@ def _moments(own: Completed, eofs: Modes, kept: slice, starts: np.ndarray) -> np
     return pair_moments(overlap, seen.T, starts, noise, moments * unit) / unit
 
 
-def _count(field: Field, n: int | None, keywords: HoldoutKeywords, call: str) -> int:
+def _count(field: Field, n: int | None, keywords: Keywords, call: str) -> int:
     return count_modes(field, removals_of(field.layout, keywords), n, DEFAULT_MODES, call)
 
 
@@ -253,8 +252,10 @@ def _spanned(field: Field) -> np.ndarray:
 
 
 def _turned(modes: Modes, phases: np.ndarray) -> Modes:
-    vectors, patterns, pcs = (own * phases for own in (modes.vectors, modes.patterns, modes.pcs))
-    return replace(modes, vectors=vectors, patterns=patterns, pcs=pcs)
+    """In place, since extended patterns are large."""
+    for own in (modes.vectors, modes.patterns, modes.pcs):
+        own *= phases
+    return modes
 
 
 def _complex_record(own: Completed, kind: Callable[..., T], modes: Modes, **more: Any) -> T:
