@@ -19,7 +19,7 @@ STATES = [
 ]
 TURN = {"patterns", "vectors", "harmonics", "scores", "pcs", "variance", "variance_fraction"}
 TURN |= {"north_error", "project", "orient", "correlation", "evaluate", "without_field"}
-TURN |= {"reconstruct", "heading", "rotation"}
+TURN |= {"reconstruct", "heading", "rotation", "regress", "match", "explained_fraction"}
 """The members that a rotation changes."""
 
 
@@ -67,7 +67,7 @@ def test_every_member_answers_in_every_state_and_the_same_when_reopened(kind, st
 
 def test_every_class_of_result_is_among_the_kinds():
     classes = {getattr(xeof, name) for name in xeof.__all__}
-    results = {own for own in classes if hasattr(own, "to_netcdf")}
+    results = {own for own in classes if hasattr(own, "to_netcdf")} - {xeof.Grouped}
     assert results == {type(result_of(kind)) for kind, _ in STATES}
 
 
@@ -137,7 +137,7 @@ def test_a_coordinate_never_stands_in_for_a_member(kind, dims, tmp_path):
     plain, data = result_of(kind), data_of(kind)
     expected = dict(arrays(answers_of(kind)))
     names = {key.rpartition("/")[2] for key in expected} | set(plain.to_dataset().variables)
-    names = (names | {"trial"}) - {"mode", "group_label", "lat", "lon", "time", "month"}
+    names = (names | {"trial"}) - {"mode", "lag", "group_label", "lat", "lon", "time", "month"}
     data = [
         own.assign_coords(dict.fromkeys(names, (dims, np.full([own.sizes[d] for d in dims], 7.0))))
         for own in data

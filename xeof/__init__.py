@@ -11,6 +11,7 @@ from xeof.curves.fpca_result import FPCAResult
 from xeof.files import open_files, read_clouds, read_gher, read_mask
 from xeof.filling.methods import dineof, eofs, fill
 from xeof.filling.result import FilledResult
+from xeof.grouping import Grouped
 from xeof.messages import ConvergenceWarning, InputError, InputWarning
 from xeof.modes.pairwise.methods import lseof, rseof
 from xeof.modes.pca import pca
@@ -25,6 +26,7 @@ __all__ = [
     "FANOVAResult",
     "FPCAResult",
     "FilledResult",
+    "Grouped",
     "InputError",
     "InputWarning",
     "Propagated",

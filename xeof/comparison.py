@@ -58,7 +58,7 @@ def compare(
         are hidden from all three methods, which are scored on those.
     n : int, optional
         The most modes. By default 50, or all if the data hold fewer.
-    {shared}
+    {baseline}
     validation : "clouds", "random" or DataArray, optional
         Which observations are held out if there is no truth. By default cloud shapes.
     max_cells : int, optional

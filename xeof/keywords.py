@@ -28,15 +28,23 @@ class CurveKeywords(LoadKeywords, total=False):
     smoothing: Each[float | None]
 
 
-class EofKeywords(LoadKeywords, total=False):
+class BaselineKeywords(LoadKeywords, total=False):
     center: Each[bool]
     standardize: Each[bool]
-    anomaly: Each[Literal["month", "dayofyear"] | None]
+    anomaly: Each[Literal["month", "dayofyear", "harmonic"] | None]
     base_period: Each[tuple[Any, Any] | slice | None]
     detrend: Each[bool]
 
 
-class HoldoutKeywords(EofKeywords, total=False):
+class EofKeywords(BaselineKeywords, total=False):
+    season: str | None
+    band: Each[tuple[Any, Any] | None]
+    remove_global_mean: Each[bool]
+    region: Each[tuple[float, float, float, float] | None]
+    by: Hashable
+
+
+class HoldoutKeywords(BaselineKeywords, total=False):
     validation: Literal["clouds", "random"] | Each[xr.DataArray] | None
     seed: int
     tol: float | None
@@ -44,17 +52,23 @@ class HoldoutKeywords(EofKeywords, total=False):
     progress: bool | None
 
 
-class FillKeywords(HoldoutKeywords, total=False):
+class FillKeywords(HoldoutKeywords, EofKeywords, total=False):
     bounds: Each[tuple[float | None, float | None] | None]
     min_coverage: Each[float]
     max_gap: Each[int | str | timedelta | np.timedelta64 | None]
 
 
 DEFAULTS = dict(
-    weights="auto", center=True, standardize=False, detrend=False, seed=0, min_coverage=0.0
+    weights="auto",
+    center=True,
+    standardize=False,
+    detrend=False,
+    remove_global_mean=False,
+    seed=0,
+    min_coverage=0.0,
 )
 """All the others are None."""
-SHARED_PARAMETERS = """\
+BASELINE_PARAMETERS = """\
 dim : str or tuple of str, optional
     The sample dimension, found by CF attributes, type or name if not given. A tuple such as
     ``("member", "time")`` pools samples.
@@ -65,8 +79,8 @@ center : bool
     Remove each cell's mean.
 standardize : bool
     Divide each cell by its standard deviation.
-anomaly : "month" or "dayofyear", optional
-    Remove each cell's climatology.
+anomaly : "month", "dayofyear" or "harmonic", optional
+    Remove each cell's climatology. "harmonic" is its mean and three annual harmonics.
 base_period : (start, end), optional
     The dates that the mean or the climatology is taken over, such as ``("1991", "2020")``.
 detrend : bool
@@ -76,6 +90,19 @@ mask : DataArray, optional
 transform : "log", optional
     Analyse the natural log. For a Dataset, each keyword from `weights` to this one may be a dict
     by variable."""
+SHARED_PARAMETERS = f"""\
+{BASELINE_PARAMETERS}
+season : str, optional
+    Analyse the means of a run of months, such as "DJF": whole seasons only, weighted by days.
+band : (shortest, longest), optional
+    Keep only these periods of the anomalies: durations such as ``("20D", "100D")``, or numbers of
+    samples. Either may be None. For a Dataset, this and the next two may be dicts by variable.
+remove_global_mean : bool
+    Remove from each image the area-weighted mean anomaly of all cells, even outside `region`.
+region : (west, east, south, north), optional
+    Find the modes of this box alone. Outside it the patterns are regressions on the PCs.
+by : str, optional
+    Fit each label of this dimension on its own, and return a `xeof.Grouped` of the results."""
 FILLING_PARAMETERS = """\
 bounds : (low, high), optional
     Physical limits for filled values. Either may be None. For a Dataset, this and the next three

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, TypeVar, cast, get_args
 import numpy as np
 import xarray as xr
 
-from xeof.keywords import DEFAULTS, FILLING_PARAMETERS, SHARED_PARAMETERS
+from xeof.keywords import BASELINE_PARAMETERS, DEFAULTS, FILLING_PARAMETERS, SHARED_PARAMETERS
 from xeof.messages import Advice, Option, ParameterError
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -90,13 +90,41 @@ def _are_limits(value: Any) -> bool:
     return (-math.inf if low is None else low) < (math.inf if high is None else high)
 
 
+def _is_band(value: Any) -> bool:
+    ends = [end for end in value if end is not None] if _is_pair(value) else []
+    return bool(ends) and all(
+        isinstance(end, str | timedelta | np.timedelta64) or (_is_a(Real, end) and end > 0)
+        for end in ends
+    )
+
+
+def _is_box(value: Any) -> bool:
+    four = isinstance(value, tuple | list | np.ndarray) and np.shape(value) == (4,)
+    return four and all(_is_a(Real, edge) for edge in value) and -90 <= value[2] <= value[3] <= 90
+
+
+INITIALS = "JFMAMJJASOND" * 2
+MODES_OR_SHARE = Rule(
+    "a whole number from 1 up, or a share of the variance below 1",
+    lambda v: (_is_a(Integral, v) and v >= 1) or is_share(v),
+    3,
+)
+"""For the `n` of a method that takes both."""
+
+
+def is_share(n: Any) -> bool:
+    """Whether `n` asks for a share of the variance, and not for a number of modes."""
+    return _is_a(Real, n) and bool(0 < n < 1)
+
+
 FLAG = Rule("True or False", lambda v: np.ndim(v) == 0 and _scalar(v) in (None, 0, 1), True)
 SHARE = number("a share from 0 to 1", lambda v: 0 <= v <= 1, 0.05)
 PENALTY = number("a number from 0 up", lambda v: 0 <= v < math.inf, 1e4)
 PERIOD = Rule("a start and an end", lambda v: isinstance(v, slice) or _is_pair(v), ("1991", "2020"))
 RULES = {
     "alpha": number("between 0 and 0.5", lambda v: 0 < v < 0.5, 0.05),
-    "anomaly": choice("month", "dayofyear", None).each(),
+    "anomaly": choice("month", "dayofyear", "harmonic", None).each(),
+    "band": Rule("a shortest and a longest period", _is_band, ("20D", "100D")).each(),
     "base_period": PERIOD.each(),
     "basis": choice("fourier", "bspline", None),
     "block": whole(1, example=10),
@@ -125,7 +153,14 @@ RULES = {
     "power": number("from 1 to 20", lambda v: 1 <= v <= 20, 4),
     "progress": FLAG,
     "remaining": number("a share of the variance between 0 and 1", lambda v: 0 < v < 1, 0.05),
+    "region": Rule("west, east, south and north", _is_box, (120, 260, 20, 60)).each(),
+    "remove_global_mean": FLAG.each(),
     "resamples": whole(0, example=200),
+    "season": Rule(
+        "the initials of 2 to 12 months in a row",
+        lambda v: isinstance(v, str) and 2 <= len(v) <= 12 and v in INITIALS,
+        "DJF",
+    ),
     "seed": Rule("a whole number from 0 up", _is_seed, 0),
     "size": whole(1, example=20),
     "smoothing": PENALTY.each(),
@@ -146,7 +181,7 @@ def checked(**own: Rule) -> Callable[[Function], Function]:
     """Check a function's arguments by `RULES`, or by its `own` where a name means something else.
 
     None passes where it is the default. `**keywords: Unpack[...]` are spelled out in the signature
-    and always passed. Their text takes the place of "{shared}" and "{filling}" in the docstring.
+    and always passed. Their text takes the place of "{shared}", "{baseline}" and "{filling}".
     """
 
     def decorate(function: Function) -> Function:
@@ -172,6 +207,7 @@ def checked(**own: Rule) -> Callable[[Function], Function]:
 
         summary, _, body = (function.__doc__ or "").partition("\n")
         body = dedent(body).replace("{shared}", SHARED_PARAMETERS)
+        body = body.replace("{baseline}", BASELINE_PARAMETERS)
         call.__doc__ = f"{summary}\n{body}".replace("{filling}", FILLING_PARAMETERS)
         call.__signature__ = signature  # type: ignore[attr-defined]
         return cast(Function, call)

@@ -11,6 +11,7 @@ from xeof.fields.cf import vector_groups
 from xeof.fields.layout import Layout
 from xeof.files.raw import PathLike
 from xeof.files.saved import load, save, to_dataset
+from xeof.grouping import is_grouped, open_grouped
 from xeof.messages import Message, Option
 from xeof.parameters import Data, whole
 from xeof.records import Fit, ModalFit
@@ -165,5 +166,7 @@ def open_result(path: PathLike, chunks: Any = None) -> Any:
     ...     xeof.open_result(f"{folder}/fit.nc").n
     3
     """
+    if is_grouped(path):
+        return open_grouped(path, open_result)
     fit = load(path, chunks)
     return BaseResult._views[type(fit)](fit)

@@ -22,6 +22,7 @@ from tests.support.archives import (
     write_level3,
     xeof_command,
 )
+from tests.support.fields import seasonal
 from xeof.files import Input
 
 FIELD, FULL = gappy(), truth()
@@ -324,3 +325,26 @@ def test_the_ioos_checker_finds_no_error(outputs, folder):
         reports = [report for file in json.load(stream).values() for report in file.values()]
     assert len(reports) == 8
     assert [m for r in reports for check in r["high_priorities"] for m in check["msgs"]] == []
+
+
+def test_eofs_prepares_the_field_and_project_repeats_it():
+    field = seasonal(120).assign_attrs(units="K")
+    edges = np.column_stack([field.time, field.time + np.timedelta64(28, "D")])
+    record = field.to_dataset().assign(time_bnds=(("time", "nv"), edges))
+    record["time"].attrs["bounds"] = "time_bnds"
+    record.to_netcdf("long.nc", encoding={"time": {"units": "days since 2000-01-01"}})
+    options = "--season JJA --band 3 inf --remove-global-mean --region -170 -140 0 50 -n 0.9"
+    xeof_command("eofs", "long.nc", "eofs.nc", *options.split())
+    keywords = {"band": (3, None), "remove_global_mean": True, "region": (190, 220, 0, 50)}
+    expected = field.eof.pca(0.9, season="JJA", **keywords).pcs
+    np.testing.assert_allclose(xeof.open_result("eofs.nc").pcs, expected, atol=1e-6)
+    xeof_command("project", "long.nc", "pcs.nc", "--model", "eofs.nc")
+    np.testing.assert_allclose(xr.load_dataset("pcs.nc")["pcs"], expected, atol=1e-6)
+
+
+def test_eofs_by_a_dimension_opens_as_a_group():
+    xr.concat([FULL, 2 * FULL], "model").assign_coords(model=["a", "b"]).to_netcdf("runs.nc")
+    xeof_command("eofs", "runs.nc", "eofs.nc", "--by", "model", "-n", 2)
+    fits = xeof.open_result("eofs.nc")
+    np.testing.assert_allclose(fits["b"].variance, 4 * fits["a"].variance, rtol=1e-5)
+    np.testing.assert_array_equal(xr.load_dataset("eofs.nc")["patterns"], fits.patterns)

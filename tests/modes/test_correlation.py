@@ -30,8 +30,8 @@ def test_another_field_loses_its_own_seasonal_cycle():
     expected = xr.corr(result.pcs, by_hand(rain[:72])[0], "time")
     xr.testing.assert_allclose(result.correlation(rain[::-1]), expected)
     xr.testing.assert_allclose(result.correlation(rain.to_dataset(name="r"))["r"], expected)
-    with pytest.raises(ValueError, match="does not align"):
-        result.correlation(rain[:50])
+    with pytest.raises(ValueError, match="0 times in common"):
+        result.correlation(rain[72:])
 
 
 def test_masked_values_stay_out_even_after_saving(tmp_path):

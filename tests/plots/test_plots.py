@@ -8,6 +8,8 @@ import pytest
 import xarray as xr
 from matplotlib.collections import PathCollection, QuadMesh
 from matplotlib.colors import LogNorm, to_rgba
+from matplotlib.contour import ContourSet
+from matplotlib.quiver import Quiver
 from matplotlib.text import Text
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -275,3 +277,51 @@ def test_a_snapshot_of_what_apply_returned(result, count, request):
 def test_the_pcs_that_project_returned(eofs):
     projected = eofs.project(ocean(seed=1)[:9])
     assert_allclose(plots.pcs(projected, 2).lines[-1].get_ydata(), projected.sel(mode=2))
+
+
+def test_levels_give_filled_contours_and_lines_at_the_same_values(eofs):
+    (ax,) = plots.patterns(eofs, 1, levels=[-1, 0, 0.5, 1], contours=True)
+    filled, lines = (own for own in ax.collections if isinstance(own, ContourSet))
+    assert filled.filled and not lines.filled
+    assert filled.levels.tolist() == lines.levels.tolist() == [-1, 0, 0.5, 1]
+    stations = eofs.patterns[0].stack(station=["lat", "lon"]).reset_index("station")
+    steps = plots.draw_map(stations, levels=8, symmetric=True).collections[-1].norm.boundaries
+    assert_allclose(steps, -steps[::-1], atol=1e-12)
+    with pytest.raises(ValueError, match="levels=10"):
+        plots.patterns(eofs, levels=[2, 1])
+
+
+def test_regression_stipples_the_significant_cells_on_one_scale(eofs):
+    noisy = ocean() + np.random.default_rng(0).standard_normal(ocean().shape)
+    maps = eofs.regress(noisy, lags=[0, 4])
+    first, second = plots.regression(maps)
+    passed = maps["significant"].sel(mode=1, lag=0).stack(cell=["lon", "lat"])
+    assert {*map(tuple, first.collections[-1].get_offsets())} == {*passed.cell.values[passed]}
+    assert 0 < passed.mean() < 0.9
+    assert first.collections[1].norm.vmax == second.collections[1].norm.vmax
+
+
+def test_a_vector_gets_arrows_whichever_component_comes_first():
+    wind = {"v": ocean(12, 5, 6, seed=1, land=False), "u": ocean(12, 5, 6, land=False)}
+    result = xr.Dataset({**wind, "sst": ocean(12, 5, 6)}).eof.pca(1)
+    axes = [*plots.patterns(result), *plots.patterns(result, var="sst", arrows=True)]
+    drawn = [ax.collections[-1] for ax in axes]
+    assert [isinstance(own, Quiver) for own in drawn] == [True, True, False, True]
+    assert_allclose([drawn[3].U, drawn[3].V], [result.patterns[k].values.ravel() for k in "uv"])
+
+
+@pytest.mark.parametrize("keyword", ["region", "mask"])
+def test_a_regional_fit_is_cropped_even_across_the_seam(keyword):
+    field = ocean(12, 9, 36).assign_coords(lon=np.arange(0, 360, 10))
+    inside = ((field.lon >= 270) | (field.lon <= 40)) & (field.lat >= 20)
+    result = field.eof.pca(1, **{keyword: (-90, 40, 20, 80) if keyword == "region" else inside})
+    (ax,) = plots.patterns(result)
+    assert (ax.get_xlim(), ax.get_ylim()) == ((-95, 45), (15, 65))
+
+
+def test_no_label_lies_beyond_the_page():
+    result = (1000 * ocean(12)).assign_attrs(units="kg m-2 s-1").eof.pca(1)
+    figure = plots.patterns(result)[0].figure
+    figure.canvas.draw()
+    box = figure.get_tightbbox()
+    assert (box.min >= 0).all() and (box.max <= figure.get_size_inches()).all()

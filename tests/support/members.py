@@ -19,6 +19,9 @@ def calls(result, data, new):
             "rotate": lambda: result.rotate("promax").patterns,
             "orient": lambda: result.orient(-result.pcs).pcs,
             "correlation": lambda: result.correlation(data),
+            "regress": lambda: result.regress(data, lags=[0, 1]),
+            "match": lambda: result.match(result.rotate()),
+            "explained_fraction": lambda: result.explained_fraction(data),
             "significance": lambda: result.significance(data, **QUICK).fraction_interval,
             "apply": lambda: result.apply(new),
         }

@@ -76,7 +76,11 @@ def fill(paths: Sequence[str], **options: Any) -> None:
 
 @main.command()
 @shared.paths()
-@shared.modes("The number of modes. By default 10, or for dineof as many as help the fill.")
+@shared.modes(
+    "The number of modes, or a share of the variance such as 0.9. By default 10, or for dineof as "
+    "many as help the fill.",
+    shared.count_or_share,
+)
 @click.option(
     "--method",
     type=click.Choice(["pca", "dineof", "classic", "lseof", "rseof"]),
@@ -84,6 +88,7 @@ def fill(paths: Sequence[str], **options: Any) -> None:
 )
 @shared.reading
 @shared.analysis
+@shared.preparation
 @shared.filling
 @shared.running
 def eofs(paths: Sequence[str], method: str | None, **options: Any) -> None:
@@ -93,6 +98,10 @@ def eofs(paths: Sequence[str], method: str | None, **options: Any) -> None:
     """
     if method in ("pca", "lseof", "rseof"):
         refuse(options, FILLING_OPTIONS, f"on {method}")
+    if options["by"] and paths[-1].endswith(".zarr"):
+        raise click.UsageError("--by writes NetCDF. Name OUT so, as in eofs.nc.")
+    if options["season"] or options["by"]:
+        refuse(options, ["clouds"], "with --season or --by")
     job = Job(paths, options)
     given: Any = job.keywords() | ({} if method == "pca" else {"progress": job.progress})
     fit = (
@@ -102,9 +111,16 @@ def eofs(paths: Sequence[str], method: str | None, **options: Any) -> None:
     )
     result = fit(job.source.data, options["n"], **given)
     job.summarize(result)
-    model = result.without_field() if isinstance(result, xeof.FilledResult) else result
-    job.write(model.to_dataset())
+    if isinstance(result, xeof.Grouped):
+        result.map(_without_field).to_netcdf(paths[-1])
+        job.say(f"wrote {paths[-1]}")
+    else:
+        job.write(_without_field(result).to_dataset())
     job.plot(result.plot)
+
+
+def _without_field(result: xeof.Result) -> xeof.Result:
+    return result.without_field() if isinstance(result, xeof.FilledResult) else result
 
 
 @main.command()

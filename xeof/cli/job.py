@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,7 @@ CONNECT_SECONDS = 10
 READING = ("dim", "box", "period", "keep", "grid", "missing_value", "valid_range")
 PASSED_ON = (
     *("standardize", "anomaly", "base_period", "detrend"),
+    *("season", "band", "remove_global_mean", "region", "by"),
     *("seed", "bounds", "tol", "max_iter", "min_coverage", "max_gap"),
 )
 """Options that are keywords of the same names."""
@@ -87,7 +89,7 @@ class Job:
         if not self.options["quiet"]:
             click.echo(text)
 
-    def summarize(self, result: xeof.Result) -> None:
+    def summarize(self, result: xeof.Result | xeof.Grouped) -> None:
         self.say(result.describe(spell))
 
     def write(self, dataset: xr.Dataset, path: Path | None = None) -> None:
@@ -98,8 +100,17 @@ class Job:
                     from dask.diagnostics import ProgressBar
 
                     stack.enter_context(ProgressBar(minimum=1, out=sys.stderr))
-                self.source.write(dataset, path, self.context.obj, self.options["for_cdo"])
+                self._source_of(dataset).write(
+                    dataset, path, self.context.obj, self.options["for_cdo"]
+                )
             self.say(f"wrote {path}")
+
+    def _source_of(self, output: xr.Dataset) -> Input:
+        """The input, less any bounds that no longer fit, as those of months do not fit seasons."""
+        record = self.source.record
+        changed = {dim for dim, size in output.sizes.items() if record.sizes.get(dim, size) != size}
+        along = {name for name, own in record.variables.items() if changed & {*own.dims}}
+        return replace(self.source, record=record.drop_vars(along - {*self.source.names}))
 
     def plot(self, draw: Callable[[], Any]) -> None:
         if path := self.options["plot"]:

@@ -1,6 +1,8 @@
 """The options that several commands share."""
 
+import math
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -83,13 +85,42 @@ analysis = _together(
     option("--log-var", multiple=True, metavar="NAME", help="The same, for one of several --var."),
     option(
         "--anomaly",
-        type=click.Choice(["month", "dayofyear"]),
+        type=click.Choice(["month", "dayofyear", "harmonic"]),
         help="Remove this climatology before the fit.",
     ),
     option("--base-period", nargs=2, metavar="START END", help="The dates of the climatology."),
     option("--detrend", is_flag=True, help="Remove each cell's linear trend before the fit."),
     option("--standardize", is_flag=True, help="Divide each cell by its standard deviation."),
     option("--no-weights", is_flag=True, help="Do not weight cells by their area."),
+)
+
+
+def period(text: str) -> float | str | None:
+    """A number of samples, a duration, or no limit."""
+    try:
+        return float(text) if 0 < float(text) < math.inf else None
+    except ValueError:
+        return text
+
+
+preparation = _together(
+    option("--season", metavar="MONTHS", help="Analyse the means of whole seasons, such as DJF."),
+    option(
+        "--band",
+        type=period,
+        nargs=2,
+        metavar="SHORTEST LONGEST",
+        help="Keep only these periods, such as 20D 100D, or in samples. 0 or inf is no limit.",
+    ),
+    option("--remove-global-mean", is_flag=True, help="Remove each image's mean anomaly."),
+    option(
+        "--region",
+        type=float,
+        nargs=4,
+        metavar="WEST EAST SOUTH NORTH",
+        help="Find the modes of this box. Unlike --box, the rest is read and gets patterns too.",
+    ),
+    option("--by", metavar="NAME", help="Fit each label of this dimension, such as model."),
 )
 
 holdout = _together(
@@ -136,5 +167,13 @@ def paths(metavar: str = "IN... OUT") -> Decorator:
     return click.argument("paths", nargs=-1, required=True, metavar=metavar)
 
 
-def modes(help: str) -> Decorator:
-    return option("-n", "--modes", "n", type=click.IntRange(min=1), metavar="N", help=help)
+def modes(help: str, type: Any = None) -> Decorator:
+    return option("-n", "--modes", "n", type=type or click.IntRange(min=1), metavar="N", help=help)
+
+
+def count_or_share(text: str) -> float:
+    """A number of modes, or a share of the variance."""
+    with suppress(ValueError):
+        if 0 < float(text) < 1 or int(text) > 0:
+            return float(text) if float(text) < 1 else int(text)
+    raise click.BadParameter(f"{text!r} is not like 5 or 0.9.")

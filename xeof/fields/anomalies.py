@@ -2,19 +2,25 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from numbers import Real
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
-from xeof.engine import Array, Blocks
+from xeof.engine import Array, Blocks, PerCell
 from xeof.fields.baseline import Baseline, Design
 from xeof.fields.labels import Maps, SomeMaps, unused
 from xeof.fields.layout import Layout, Part
 from xeof.fields.loading import Field
-from xeof.fields.samples import Samples, ends_of
-from xeof.keywords import EofKeywords, by_variable
-from xeof.messages import InputWarning, warn
+from xeof.fields.preparing.filters import Band, band_passed, less_global_mean, spread_of
+from xeof.fields.samples import CYCLES, Samples, ends_of
+from xeof.keywords import BaselineKeywords, by_variable
+from xeof.messages import Advice, InputError, InputWarning, Option, warn
+
+EVEN_STEPS = 0.25
+"""How far from a whole number of steps a band-pass lets samples lie apart."""
 
 
 @dataclass(frozen=True)
@@ -27,6 +33,14 @@ class Removal:
     base_period: tuple[str | None, ...] | None = None
     trend_origin: float | None = None
     """The time that a trend is taken about, or None for no trend."""
+    global_mean: bool = False
+    band: Band | None = None
+    """The periods that are kept, in days if there are dates, and else in the samples' units."""
+
+    @property
+    def unfiltered(self) -> "Removal":
+        """Only what each cell loses by its own baseline, which can be put back."""
+        return replace(self, global_mean=False, band=None)
 
     @property
     def plain(self) -> "Removal":
@@ -45,10 +59,15 @@ class Removal:
     def __str__(self) -> str:
         period = self.base_period
         over = f" of {period[0] or 'the start'} to {period[1] or 'the end'}" if period else ""
+        shortest, longest = self.band or (None, None)
         removed = {
             f"mean{over}": (self.center or period) and not self.anomaly,
-            f"climatology{over} by {self.anomaly}": self.anomaly,
+            f"climatology{over} by {self.anomaly}"
+            + "s" * (self.anomaly == "harmonic"): self.anomaly,
             "trend": self.trend_origin is not None,
+            "mean of each image": self.global_mean,
+            f"periods under {shortest or 0:g}": shortest,
+            f"periods over {longest or 0:g}": longest,
             "standard deviation": self.standardize,
         }
         return ", ".join(name for name, on in removed.items() if on) or "nothing"
@@ -57,9 +76,10 @@ class Removal:
 Removals = tuple[Removal, ...]
 
 
-def removals_of(layout: Layout, keywords: EofKeywords) -> Removals:
+def removals_of(layout: Layout, keywords: BaselineKeywords) -> Removals:
     """The shared keywords, for each variable."""
     names: Any = ("center", "standardize", "anomaly", "base_period", "detrend")
+    names += ("remove_global_mean", "band")
     each = (by_variable(keywords.get(name), name, layout.names) for name in names)
     if layout.samples.doubtful and any(map(keywords.get, ("anomaly", "base_period"))):
         text = (
@@ -75,14 +95,66 @@ def removals_of(layout: Layout, keywords: EofKeywords) -> Removals:
             anomaly,
             None if period is None else ends_of(period),
             float(layout.samples.need_times().mean()) if detrend else None,
+            bool(overall),
+            None if band is None else _periods(band, layout.samples),
         )
-        for center, standardize, anomaly, period, detrend in zip(*each, strict=True)
+        for center, standardize, anomaly, period, detrend, overall, band in zip(*each, strict=True)
     )
+
+
+def _periods(band: Any, samples: Samples) -> Band:
+    """The keyword `band`, in the units of `Removal.band`."""
+    given, step = Option("band", band), _step(samples)
+
+    def length(end: Any) -> float:
+        if isinstance(end, Real) and not isinstance(end, np.timedelta64):
+            return float(end) * step
+        samples.need_dates(given)
+        return pd.to_timedelta(end, errors="coerce") / pd.Timedelta(days=1)
+
+    shortest, longest = (None if end is None else length(end) for end in band)
+    span = step * samples.shape[-1]
+    low, high = 0 if shortest is None else shortest, np.inf if longest is None else longest
+    if not (0 <= low < high and low < span and high > 2 * step):
+        raise InputError(
+            given,
+            " must give a shorter and then a longer period, which the record can show: durations "
+            "such as '20D', or numbers of samples, as in ",
+            Advice("band", (3, samples.shape[-1] // 2)),
+            ".",
+        )
+    return shortest, longest
+
+
+def _step(samples: Samples) -> float:
+    """The mean step in the units of `Removal.band`, if a band-pass can take these samples."""
+    steps = samples.steps[np.isfinite(samples.steps)]
+    whole = np.maximum(np.rint(steps), 1)
+    if not steps.size or (np.abs(steps - whole) > EVEN_STEPS)[whole < 4].mean() > 0.05:
+        raise ValueError(
+            "A band-pass needs a series of evenly spaced times, though some may be absent. Give "
+            "one, as with da.resample(time='1D').mean()."
+        )
+    step = samples.step * float(steps[whole < 4].sum() / whole[whole < 4].sum())
+    return step if samples.dates is None else step * samples.days_per_year
+
+
+def filtered(anomalies: Blocks, layout: Layout, removals: Removals, area: Array | None) -> Blocks:
+    """Anomalies less any global mean, which weights cells by `area`, and then band-passed."""
+    variable = layout.per_cell(range(len(removals)))
+    if any(overall := [own.global_mean for own in removals]):
+        assert area is not None
+        anomalies = less_global_mean(anomalies, area * layout.per_cell(overall), variable)
+    if any(own.band for own in removals):
+        step = _step(layout.samples)
+        bands = [tuple(end and end / step for end in own.band or (None, None)) for own in removals]
+        anomalies = band_passed(anomalies, layout.samples.steps, bands, variable)
+    return anomalies
 
 
 def design_of(layout: Layout, removals: Sequence[Removal], fit: Samples | None = None) -> Design:
     """The terms at the layout's samples. If they were fitted at others, those are `fit`."""
-    keys = [replace(removal, standardize=False) for removal in removals]
+    keys = [replace(removal.unfiltered, standardize=False) for removal in removals]
     distinct, samples = list(dict.fromkeys(keys)), layout.samples
     terms = [
         samples.terms(own.anomaly, own.base_period, own.trend_origin, own.center)
@@ -103,24 +175,37 @@ class Anomalies:
     design: Design
     baseline: Baseline
     scale: Array
+    unscaled: Blocks | None = None
+    """Those that have been `filtered`, if any filter was asked for."""
 
     @classmethod
     def of(cls, field: Field, removals: Removals, values: Blocks | None = None) -> "Anomalies":
         """Fit the baseline and the scales to `values`, which are the field's own unless given."""
         values, design = values or field.values, design_of(field.layout, removals)
         baseline, season = design.fit(values), removals[0].anomaly
-        if not (baseline.spread * field.area).any():
+        spread, unscaled = baseline.spread, None
+        if any(own != own.unfiltered for own in removals):
+            unscaled = baseline.anomalies(values, np.ones(len(spread)))
+            unscaled = filtered(unscaled, field.layout, removals, field.whole_area)
+            spread = spread_of(unscaled)
+        if not (spread * field.area).any():
             raise ValueError(
                 "The field has no variance left to analyse: every weighted cell is constant, or "
                 f"seen only once{f' in each {season}' if season else ''}. EOFs need values that "
                 "change along the sample dimension."
             )
-        scale = _scales(field, [own.standardize for own in removals], baseline.spread)
-        return cls(field, removals, values, design, baseline, scale)
+        scale = _scales(field, [own.standardize for own in removals], spread)
+        return cls(field, removals, values, design, baseline, scale, unscaled)
 
     @property
     def blocks(self) -> Blocks:
+        if self.unscaled is not None:
+            return self.unscaled.then(_divide, scale=PerCell(self.scale))
         return self.baseline.anomalies(self.values, self.scale)
+
+
+def _divide(block: Array, scale: Array) -> Array:
+    return block / scale
 
 
 @dataclass(frozen=True)
@@ -133,13 +218,24 @@ class Removed:
     climatology: SomeMaps
     trend: SomeMaps
     cell_scale: Maps
+    global_weight: Maps | None = None
+    """Each cell's weight in the global mean, if any was removed."""
 
     @classmethod
     def of(cls, anomalies: Anomalies) -> "Removed":
         layout, removals = anomalies.field.layout, anomalies.removals
         mean, climatology, trend = zip(*(_terms(anomalies, p) for p in layout.parts), strict=True)
         scale = layout.maps(anomalies.scale, [], "divisor of the anomalies of {}")
-        return cls(removals, mean, climatology, trend, scale)
+        area, weight = anomalies.field.whole_area, None
+        if area is not None and any(own.global_mean for own in removals):
+            weight = layout.maps(area, [], "weight of each cell in the global mean of {}", "1")
+        return cls(removals, mean, climatology, trend, scale, weight)
+
+    def anomalies(self, fit: Layout, images: Layout, departures: Blocks) -> Blocks:
+        """What the fit analyses of new `images`, given their `departures` from a baseline."""
+        area = None if self.global_weight is None else fit.columns(self.global_weight)
+        unscaled = filtered(departures, images, self.removals, area)
+        return unscaled.then(_divide, scale=PerCell(fit.columns(self.cell_scale)))
 
     def baseline(self, fit: Layout, samples: Samples) -> Baseline:
         """What the fit removes at any `samples`. Its `spread` is the fit's scale."""
@@ -202,6 +298,7 @@ def _terms(anomalies: Anomalies, part: Part) -> tuple[xr.Variable | None, ...]:
         name = "mean departure of {} from the climatology"
         mean, levels = part.map(levels[:, 0] - cycle[:, 0], [], name), cycle
     # Months and days in one Dataset need a dimension each.
-    first = next(own.anomaly for own in removals if own.anomaly)
-    dim = unused("cycle_position" if removal.anomaly == first else "other_cycle", layout.taken)
+    first = next(CYCLES[own.anomaly] for own in removals if own.anomaly)
+    dim = "cycle_position" if CYCLES[removal.anomaly] == first else "other_cycle"
+    dim = unused(dim, layout.taken)
     return mean, part.map(levels, [dim], f"climatology of {{}} by {removal.anomaly}"), trend

@@ -7,7 +7,11 @@ from functools import cached_property
 import numpy as np
 
 from xeof.engine import Array, Blocks, Partial, PerCell
-from xeof.linalg.masked import split_gaps
+from xeof.linalg.masked import pair_products, split_gaps, unpack
+
+HARMONICS = 3
+NEAR = 1 / 23
+"""In years: harmonics are trusted this far from a cell's observations."""
 
 
 @dataclass(frozen=True)
@@ -23,6 +27,8 @@ class Terms:
     """The samples that the group means are taken over, if not all."""
     center: bool = True
     """Remove the mean, or what mean is left by a climatology of the `base` samples."""
+    waves: Array | None = None
+    """(group, wave): what the group means must be a sum of, if they are not free."""
 
     @property
     def is_mean(self) -> bool:
@@ -37,6 +43,24 @@ class Terms:
         """(sample, term): the baseline is `matrix @ coefficients.T`."""
         groups = (self.season[:, None] == np.arange(self.n_seasons)).astype(np.float64)
         return groups if self.elapsed is None else np.column_stack([groups, self.elapsed])
+
+    def span(self) -> Array:
+        """(sample, term), with only as many terms as are free."""
+        if self.waves is None:
+            return self.matrix()
+        return np.column_stack([self.waves[self.season], self.matrix()[:, self.n_seasons :]])
+
+    def count(self, seen: Array) -> Array:
+        """How many terms are fitted to each cell, which is `seen` at some samples."""
+        groups = np.count_nonzero(self.matrix()[:, : self.n_seasons].T @ seen, axis=0)
+        most = self.n_seasons if self.waves is None else self.waves.shape[1]
+        return np.minimum(groups, most) + (self.elapsed is not None)
+
+
+def annual_waves(n_days: int, year: float) -> Array:
+    """(day, wave): a constant, and the first harmonics of a year of that length."""
+    angles = 2 * np.pi / year * np.outer(np.arange(n_days), np.arange(1, HARMONICS + 1))
+    return np.column_stack([np.ones(n_days), np.cos(angles), np.sin(angles)])
 
 
 @dataclass(frozen=True)
@@ -144,7 +168,7 @@ def _fit_terms(block: Array, terms: Terms, design: Array) -> Partial:
     slopes = []
     if terms.elapsed is not None:
         elapsed = terms.elapsed[:, None] * seen
-        within = elapsed - _group_means(elapsed, seen, groups)[terms.season] * seen
+        within = elapsed - _group_means(elapsed, seen, groups, terms.waves)[terms.season] * seen
         leverage = np.einsum("ts,ts->s", within, within)
         leverage[leverage <= 1e-12 * np.abs(terms.elapsed).max() ** 2] = np.inf
         slopes.append(np.einsum("ts,ts->s", within, values) / leverage)
@@ -157,7 +181,7 @@ def _fit_terms(block: Array, terms: Terms, design: Array) -> Partial:
         if terms.base is not None:
             # A cell that the base period never saw falls back on its whole record.
             used = seen * (terms.base[:, None] | (terms.base @ seen == 0))
-        means = _group_means(values * used, used, groups)
+        means = _group_means(values * used, used, groups, terms.waves)
         if terms.center and terms.n_seasons > 1 and terms.base is not None:
             means = means + (values - means[terms.season] * seen).sum(axis=0) / count
     values = values - means[terms.season] * seen
@@ -171,10 +195,12 @@ def _spread(squares: Array, count: Array) -> Array:
     return np.sqrt(squares / np.maximum(count - 1, 1))
 
 
-def _group_means(values: Array, seen: Array, groups: Array) -> Array:
+def _group_means(values: Array, seen: Array, groups: Array, waves: Array | None) -> Array:
     """(group, cell) means. A group with no data is interpolated around the cycle."""
     count = groups.T @ seen
     means = groups.T @ values / np.maximum(count, 1)
+    if waves is not None:
+        means, count = _smoothed(means, count, waves)
     if count.all():
         return means
     size = len(count)
@@ -186,6 +212,20 @@ def _group_means(values: Array, seen: Array, groups: Array) -> Array:
     share = (position[own] - before) / np.maximum(after - before, 1)
     first, last = (np.take_along_axis(means, side % size, axis=0) for side in (before, after))
     return first + share * (last - first)
+
+
+def _smoothed(means: Array, count: Array, waves: Array) -> tuple[Array, Array]:
+    """The least-squares fit of the waves to the values, and how many lie near each group.
+
+    Far from any, the fit is free to swing wildly.
+    """
+    size, width = waves.shape
+    normal = unpack(pair_products(waves.T) @ count, width)
+    # The ridge only picks among fits that are equally good.
+    normal += 1e-12 * np.eye(width) * (1 + count.sum(axis=0))[:, None, None]
+    amplitudes = np.linalg.solve(normal, ((means * count).T @ waves)[..., None])[..., 0]
+    apart = np.abs(np.arange(size)[:, None] - np.arange(size))
+    return waves @ amplitudes.T, (np.minimum(apart, size - apart) <= NEAR * size) @ count
 
 
 def _remove(block: Array, design: Array, coefficients: Array, factor: Array, dtype: type) -> Array:

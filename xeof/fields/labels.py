@@ -12,6 +12,8 @@ Maps = tuple[xr.Variable, ...]
 """An array for each variable that was analysed."""
 SomeMaps = tuple[xr.Variable | None, ...]
 """The same, where some variables have none."""
+RENAMED_ATTR = "xeof_renamed"
+"""Marks a Dataset that was made of a dict, and says what each field's coordinates became."""
 APPLIED = ("filled", "was_filled", "error")
 
 
@@ -32,6 +34,11 @@ class Labels:
     def is_dataset(self) -> bool:
         return self.attrs is not None
 
+    @property
+    def renames(self) -> Any:
+        """By field, the names that its coordinates have here. None unless the data were a dict."""
+        return (self.attrs or {}).get(RENAMED_ATTR)
+
     def with_coords(self, coords: Mapping[Any, Any], dropping: Iterable[Hashable] = ()) -> Self:
         """These labels with `coords` added, in place of any along the dimensions `dropping`."""
         kept = self.coords.drop_dims(dropping, errors="ignore").drop_vars(coords, errors="ignore")
@@ -43,10 +50,12 @@ class Labels:
         return xr.DataArray(_own(variable, fresh), coords.coords, name=name)
 
     def wrap(self, variables: SomeMaps, name: str | None = None, fresh: bool = False) -> Any:
-        """A DataArray or a Dataset, as the input was. With no `name` it is named like that too."""
+        """A DataArray, a Dataset or a dict, as the input was. With no `name`, named like it too."""
         own = {key: v for key, v in zip(self.names, variables, strict=True) if v is not None}
         if not self.is_dataset:
             return self.array(own[self.names[0]], name or self.names[0], fresh)
+        if self.renames is not None:
+            return {key: self._apart(self.array(v, key, fresh)) for key, v in own.items()}
         own = {key: _own(variable, fresh) for key, variable in own.items()}
         coords = self._along(own.values()).coords
         return xr.Dataset(own, coords, None if name else deepcopy(self.attrs))
@@ -64,6 +73,15 @@ class Labels:
             else:
                 variables |= {self.joined(member, i): _own(v, fresh) for i, v in enumerate(own)}
         return side_by_side(variables, self._along(variables.values()))[0]
+
+    def _apart(self, array: xr.DataArray) -> xr.DataArray:
+        """One field of a dict, under its own names."""
+        own = self.renames[array.name]
+        suffixed = {new for each in self.renames.values() for new in each.values()}
+        array = array.drop_vars({*own, *suffixed} - {*own.values()}, errors="ignore")
+        return array.rename(
+            {new: old for old, new in own.items() if new in {*array.dims, *array.coords}}
+        )
 
     def _along(self, variables: Iterable[xr.Variable]) -> xr.Dataset:
         dims = {dim for variable in variables for dim in variable.dims}

@@ -15,6 +15,9 @@ from xeof.fields.cf.quality import FAILED, is_among, rejections
 from xeof.fields.codes import Tails, probe
 from xeof.fields.interpreting import interpret, own_coords
 from xeof.fields.layout import Layout, Part
+from xeof.fields.preparing.merging import for_merged, merged
+from xeof.fields.preparing.region import in_region
+from xeof.fields.preparing.seasons import seasonal_means
 from xeof.fields.samples import Samples
 from xeof.fields.values import codes_in, decoded, kept_where, label, warn_outside_valid_range
 from xeof.fields.weights import cell_areas, normalized
@@ -81,6 +84,8 @@ class Field(Images):
     """Each cell's place in the order of sorted labels. Variables on one grid share places."""
     grid: Array
     """Which grid each cell is on."""
+    whole_area: Array | None = None
+    """Each cell's share of its variable's area, even outside any `region`."""
 
     @property
     def per_sample(self) -> Array:
@@ -99,6 +104,7 @@ class Field(Images):
 
 def variables_of(data: Data, dim: Dims) -> tuple[list[xr.DataArray], tuple[Hashable, ...], Data]:
     """The variables to analyse, their sample dimensions, and all the data once interpreted."""
+    data = merged(data, dim)
     if not isinstance(data, xr.DataArray | xr.Dataset):
         raise TypeError(
             f"xeof needs a DataArray or a Dataset, not {type(data).__name__}, as in "
@@ -118,6 +124,26 @@ def variables_of(data: Data, dim: Dims) -> tuple[list[xr.DataArray], tuple[Hasha
 
 
 def load_field(data: Data, keywords: LoadKeywords, fewest: int = 2) -> Field:
+    """The data as a matrix, or their seasonal means if `season` is given."""
+    data = merged(data, keywords.get("dim"))
+    given = for_merged(keywords, data)
+    if given.get("by") is not None:
+        raise TypeError("This method takes no `by`. Fit each label, as in da.sel(model='a').")
+    if given.get("season"):
+        _, dims, data = variables_of(data, given.get("dim"))
+        data = in_season(data, Samples.of(data, dims).dims[-1], given["season"], given)
+        given = given | {"dim": dims, "mask": None}
+    return _load_field(data, given, fewest)
+
+
+def in_season(data: Data, time: Hashable, season: str, keywords: Any) -> Data:
+    """The seasonal means of what the keywords `mask` and `transform` make of the data."""
+    own = {key: keywords.get(key) for key in ("mask", "transform")}
+    field = _load_field(data, own | {"dim": time}, 1)
+    return seasonal_means(field.data, field.layout, field.values, season)
+
+
+def _load_field(data: Data, keywords: Any, fewest: int) -> Field:
     """Read the data once, with no weights unless they are asked for. Dask arrays stay lazy."""
     variables, dims, data = variables_of(data, keywords.get("dim"))
     samples = Samples.of(data, dims)
@@ -131,7 +157,8 @@ def load_field(data: Data, keywords: LoadKeywords, fewest: int = 2) -> Field:
     masks = masks_of(keywords.get("mask"), variables, data)
     transforms = by_variable(keywords.get("transform"), "transform", names)
     parts: list[Part] = []
-    readings, areas, comments = [], [], []
+    regions = by_variable(keywords.get("region"), "region", names)
+    readings, areas, whole, comments = [], [], [], []
     for number, variable in enumerate(variables):
         space = {dim: size for dim, size in variable.sizes.items() if dim not in dims}
         log, own = transforms[number] == "log", masks[number]
@@ -165,8 +192,10 @@ def load_field(data: Data, keywords: LoadKeywords, fewest: int = 2) -> Field:
             )
         )
         readings.append(reading)
-        areas.append(normalized(area[valid], weighting) / len(valid))
-        comments.append(weighting)
+        whole.append(normalized(area[valid], weighting) / len(valid))
+        inside = area[valid] * in_region(variable, parts[-1], regions[number])
+        areas.append(normalized(inside, weighting) / len(valid))
+        comments.append(weighting + ", and 0 outside the region" * (regions[number] is not None))
 
     area = np.concatenate(areas)
     area /= area.mean()
@@ -189,6 +218,7 @@ def load_field(data: Data, keywords: LoadKeywords, fewest: int = 2) -> Field:
         area=area,
         site=site + grids * (site.max() + 1),
         grid=grids,
+        whole_area=np.concatenate(whole),
     )
 
 

@@ -15,7 +15,9 @@ from xeof.fields.grid import Placing, align, place, shuffles
 from xeof.fields.interpreting import located, own_coords, reshaped
 from xeof.fields.labels import Labels, SomeMaps
 from xeof.fields.layout import Layout, Part
-from xeof.fields.loading import Images, masks_of, prepared, read
+from xeof.fields.loading import Images, in_season, masks_of, prepared, read
+from xeof.fields.preparing.merging import along, merged
+from xeof.fields.preparing.seasons import is_finer_than_seasons, season_of
 from xeof.fields.samples import Samples
 from xeof.fields.units import check_units
 from xeof.fields.values import label
@@ -53,7 +55,16 @@ def match(fit: Layout, other: Any, mask: Any = None, hidden: SomeMaps = ()) -> M
     are the fit's masks, which make gaps too, at those samples that the fit also had.
     """
     variables = variables_for(fit, other)
-    masks = masks_of(mask, variables, other)
+    return match_each(fit, variables, masks_of(mask, variables, other), hidden)
+
+
+def match_each(
+    fit: Layout,
+    variables: Sequence[xr.DataArray],
+    masks: Sequence[xr.Variable | None],
+    hidden: SomeMaps,
+) -> Matched:
+    """`match`, given the variable and the mask that go with each part."""
     parts: list[Part] = []
     readings, placings = [], []
     for part, variable, inside in zip(fit.parts, variables, masks, strict=True):
@@ -88,9 +99,7 @@ def match(fit: Layout, other: Any, mask: Any = None, hidden: SomeMaps = ()) -> M
 
 def at_fitted_samples(fit: Layout, data: Any) -> Any:
     """`data` at the fit's samples, with the fit's labels for them."""
-    if not isinstance(data, xr.DataArray | xr.Dataset):
-        raise TypeError(f"data must be a DataArray or a Dataset, not {type(data).__name__}.")
-    data, dims = _interpreted(data, fit), fit.samples.dims
+    data, dims = interpreted(data, fit), fit.samples.dims
     labels = fit.array(xr.Variable(dims, np.zeros(fit.samples.shape)), None, fresh=True)
     data = align(cast(xr.DataArray, data), labels, "data", dims)
     stale = [name for name, coord in data.coords.items() if {*coord.dims} <= {*dims} and coord.dims]
@@ -116,13 +125,8 @@ def with_sample_dim(data: xr.DataArray, space: Sequence[Hashable], fit: Samples)
 
 def variables_for(layout: Layout, other: Any) -> list[xr.DataArray]:
     """The variable of `other` that goes with each part of a fit."""
-    if not isinstance(other, xr.DataArray | xr.Dataset):
-        raise TypeError(
-            f"The new data must be a DataArray or a Dataset, not {type(other).__name__}, as in "
-            "result.project(ds['sst'])."
-        )
     names = [part.name for part in layout.parts]
-    other = _interpreted(other, layout)
+    other = interpreted(merged(other, renames=layout.renames or {}), layout)
     if isinstance(other, xr.DataArray) and len(names) == 1:
         return [other]
     have = list(other.data_vars) if isinstance(other, xr.Dataset) else [other.name]
@@ -134,9 +138,22 @@ def variables_for(layout: Layout, other: Any) -> list[xr.DataArray]:
     return [other[name] for name in names]
 
 
-def _interpreted(data: Any, fit: Layout) -> Any:
-    data = reshaped(data)
-    return located(data, list(dict.fromkeys([*fit.samples.dims, *cf.sample_candidates(data)])))
+def interpreted(data: Any, fit: Layout) -> Any:
+    """New data as their producer means them, and as means of the fit's season if it has one."""
+    data, time = merged(data), fit.samples.dims[-1]
+    if not isinstance(data, xr.DataArray | xr.Dataset):
+        raise TypeError(
+            f"The new data must be a DataArray or a Dataset, not {type(data).__name__}, as in "
+            "result.project(ds['sst'])."
+        )
+    data = reshaped(cast(Any, data))
+    data = located(data, list(dict.fromkeys([*fit.samples.dims, *cf.sample_candidates(data)])))
+    season = season_of(fit)
+    if season is None or not is_finer_than_seasons(along(data, time), time):
+        return data
+    names = data.data_vars if isinstance(data, xr.Dataset) else [data.name]
+    logs = {part.name: "log" for part in fit.parts if part.log and part.name in names}
+    return in_season(along(data, time), time, season, {"transform": logs})
 
 
 def _on_grid(data: xr.DataArray, fit: Layout, part: Part) -> tuple[xr.DataArray, Placing]:

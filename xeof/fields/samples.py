@@ -11,13 +11,15 @@ import xarray as xr
 
 from xeof.engine import Array
 from xeof.fields import cf
-from xeof.fields.baseline import Terms
+from xeof.fields.baseline import Terms, annual_waves
 from xeof.fields.cf.dates import counted, lacks_bounds
 from xeof.fields.grid import label_order
 from xeof.messages import Advice, InputError, Option
 from xeof.parameters import PERIOD
 
 SEASONS = {"month": 12, "dayofyear": 366}
+CYCLES = {"month": "month", "dayofyear": "dayofyear", "harmonic": "dayofyear"}
+"""What each kind of climatology has a value for."""
 SHORTEST_STEP = 0.05
 DAYS_PER_YEAR = {"360_day": 360, "noleap": 365, "all_leap": 366}
 
@@ -87,6 +89,16 @@ class Samples:
         steps[self.shape[-1] - 1 :: self.shape[-1]] = np.inf
         return steps
 
+    @property
+    def step(self) -> float:
+        """The median step, in the units of `times`."""
+        steps = np.diff(self.need_times())
+        return float(np.median(steps[steps > 0])) if (steps > 0).any() else 0.0
+
+    @property
+    def days_per_year(self) -> float:
+        return DAYS_PER_YEAR.get("" if self.dates is None else self.dates.dt.calendar, 365.2425)
+
     def unsort(self, rows: Array) -> Array:
         """(row, ...) as (*dims, ...), in the user's order."""
         return rows[np.argsort(self.order)].reshape(*self.shape, *rows.shape[1:])
@@ -106,9 +118,10 @@ class Samples:
         """The baseline's terms at each row. A trend is included if it is given an origin."""
         season, n_seasons = np.zeros(self.size, dtype=np.intp), 1
         if anomaly is not None:
-            dates = self._need_dates(Option("anomaly", anomaly))
-            season, n_seasons = getattr(dates.dt, anomaly).values - 1, SEASONS[anomaly]
-            if anomaly == "dayofyear":
+            dates = self.need_dates(Option("anomaly", anomaly))
+            cycle = CYCLES[anomaly]
+            season, n_seasons = getattr(dates.dt, cycle).values - 1, SEASONS[cycle]
+            if cycle == "dayofyear":
                 n_seasons = DAYS_PER_YEAR.get(dates.dt.calendar, n_seasons)
         elapsed = None if trend_origin is None else self.need_times() - trend_origin
         base = None if base_period is None else self.within(base_period)
@@ -120,7 +133,8 @@ class Samples:
                 Advice("base_period", PERIOD.example),
                 ".",
             )
-        return Terms(season, n_seasons, elapsed, base, center)
+        waves = annual_waves(n_seasons, self.days_per_year) if anomaly == "harmonic" else None
+        return Terms(season, n_seasons, elapsed, base, center, waves)
 
     def terms_like(self, fit: "Samples", anomaly: str | None, trend_origin: float | None) -> Terms:
         """The terms of a baseline that was fitted at other samples, perhaps in another calendar."""
@@ -161,7 +175,7 @@ class Samples:
             )
         return self.times
 
-    def _need_dates(self, purpose: Option) -> xr.DataArray:
+    def need_dates(self, purpose: Option) -> xr.DataArray:
         if self.dates is None:
             dim = self.dims[-1]
             raise InputError(
@@ -175,7 +189,7 @@ class Samples:
     def within(self, period: Any, name: str = "base_period") -> Array:
         """Whether each row lies in a period, given by its ends as for `sel`."""
         given, example = Option(name, period), (Advice(name, PERIOD.example), ".")
-        dates = self._need_dates(given).values
+        dates = self.need_dates(given).values
         known = xr.DataArray(np.unique(dates), dims="date")
         try:
             inside = known.assign_coords(date=known).sel(date=slice(*ends_of(period))).values

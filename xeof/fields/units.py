@@ -24,15 +24,15 @@ SPELLINGS = (
 """Applied in turn, these bring the usual ways to write one unit to the same text."""
 
 
+def plain(units: Any) -> str:
+    text = str(units).strip()
+    for pattern, spelling in SPELLINGS:
+        text = re.sub(pattern, spelling, text, flags=re.I)
+    return text
+
+
 def check_units(part: Part, variable: xr.DataArray) -> None:
     """Raise if both state their units, and those are not the same."""
-
-    def plain(units: Any) -> str:
-        text = str(units).strip()
-        for pattern, spelling in SPELLINGS:
-            text = re.sub(pattern, spelling, text, flags=re.I)
-        return text
-
     wanted, have = part.attrs.get("units"), variable.attrs.get("units")
     if wanted and have and plain(wanted) != plain(have):
         raise ValueError(

@@ -81,7 +81,7 @@ class _Format1:
 
     def removals(self, **changed: Any) -> list[Json]:
         removal = self.take("center standardize anomaly base_period trend_origin") | changed
-        return [removal] * len(self.names)
+        return [removal | {"global_mean": False, "band": None}] * len(self.names)
 
     def eofs(self) -> Json:
         old = self.settings
@@ -90,7 +90,10 @@ class _Format1:
             "climatology": old["anomaly"],
             "trend": old["trend_origin"] is not None,
         }
-        terms = {name: self.each(name) if on else self.some(name) for name, on in kept.items()}
+        terms: Json = {
+            name: self.each(name) if on else self.some(name) for name, on in kept.items()
+        }
+        terms["global_weight"] = None
         return {
             "layout": self.layout(self.settings["sample_dims"], self.each("cell_weight")),
             "modes": self.modes("vectors", self.settings.get("rotation")),

@@ -27,8 +27,8 @@ from xeof.filling.validation import Report, holdout_of, scores_of
 from xeof.keywords import FillKeywords, HoldoutKeywords, by_variable
 from xeof.linalg.svd import leading_modes
 from xeof.messages import Advice, InputError, Option
-from xeof.modes.fit import count_modes, fit_of
-from xeof.parameters import one_seed
+from xeof.modes.fit import count_modes, fit_of, modes_holding
+from xeof.parameters import is_share, one_seed
 from xeof.progress import progress_bar
 from xeof.records import Later
 
@@ -44,7 +44,7 @@ class Recipe:
     stages: Sequence[type[Stage]] = ()
 
     def request(
-        self, field: Field, n: int | None, keywords: HoldoutKeywords, tick: Callable[[], object]
+        self, field: Field, n: float | None, keywords: HoldoutKeywords, tick: Callable[[], object]
     ) -> Request:
         """What the low-rank stage is asked for."""
         removals, algorithm = removals_of(field.layout, keywords), self.algorithm
@@ -62,21 +62,25 @@ FILL = Recipe("fill", Algorithm(), 25, [Kriging])
 TILING = Tiling()
 
 
-def fill_gaps(field: Field, n: int | None, recipe: Recipe, keywords: FillKeywords) -> FilledFit:
+def fill_gaps(field: Field, n: float | None, recipe: Recipe, keywords: FillKeywords) -> FilledFit:
     """The whole of `dineof` and `fill`. The models of the errors are left until they are read."""
     with progress_bar(keywords["progress"], recipe.name) as bar, single_threaded_blas():
         return _fill_gaps(field, n, recipe, keywords, bar.update)
 
 
 def _fill_gaps(
-    field: Field, n: int | None, recipe: Recipe, keywords: FillKeywords, tick: Callable[[], object]
+    field: Field,
+    n: float | None,
+    recipe: Recipe,
+    keywords: FillKeywords,
+    tick: Callable[[], object],
 ) -> FilledFit:
     layout, names = field.layout, field.layout.names
     bounds = tuple(map(_limits, layout.parts, by_variable(keywords["bounds"], "bounds", names)))
     coverages = by_variable(keywords["min_coverage"], "min_coverage", names)
     gaps = by_variable(keywords["max_gap"], "max_gap", names)
     supports = list(map(partial(Support.of, layout.samples), coverages, gaps))
-    request = recipe.request(field, n, keywords, tick)
+    request = recipe.request(field, None if is_share(n) else n, keywords, tick)
     warn_if_no_gap_is_left(field)
 
     lowrank, solution = LowRank.fit(field, request)
@@ -95,6 +99,7 @@ def _fill_gaps(
     tick()
 
     anomalies = Anomalies.of(field, request.removals, pipeline.matrix(field, complete))
+    n = modes_holding(n, anomalies) if n and is_share(n) else n
     n, chosen = int(n or solution.fit.n_strong), solution.fit.chosen
     modes = leading_modes(anomalies.blocks, field.area, n, layout.samples.size - 1)
     method = Filling(

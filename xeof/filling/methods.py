@@ -5,23 +5,26 @@ from typing import Unpack
 from xeof.fields.loading import load_field
 from xeof.filling.fitting import CLASSIC, DINEOF, FILL, fill_gaps
 from xeof.filling.result import FilledResult
+from xeof.grouping import grouped
 from xeof.keywords import FillKeywords
 from xeof.modes.pca import pca_of
 from xeof.modes.result import Result
-from xeof.parameters import Data, checked
+from xeof.parameters import MODES_OR_SHARE, Data, checked
 
 
-@checked()
+@grouped
+@checked(n=MODES_OR_SHARE)
 def dineof(
-    data: Data, n: int | None = None, *, classic: bool = False, **keywords: Unpack[FillKeywords]
+    data: Data, n: float | None = None, *, classic: bool = False, **keywords: Unpack[FillKeywords]
 ) -> FilledResult[Data]:
     """Fill the gaps with EOFs, and return the filled field with its EOFs.
 
     Parameters
     ----------
-    n : int, optional
+    n : int or float, optional
         The most modes that the fill may use, and the number of EOFs returned. By default, as many
-        as lower the error on held-out values.
+        as lower the error on held-out values. A share such as 0.9 sets no limit on the fill, and
+        returns the fewest EOFs that hold that much of the filled field's variance.
     classic : bool
         Run the algorithm of Beckers and Rixen (2003): no shrinkage, time filter or weights.
     {shared}
@@ -42,16 +45,20 @@ def dineof(
     )
 
 
-@checked()
-def fill(data: Data, n: int | None = None, **keywords: Unpack[FillKeywords]) -> FilledResult[Data]:
+@grouped
+@checked(n=MODES_OR_SHARE)
+def fill(
+    data: Data, n: float | None = None, **keywords: Unpack[FillKeywords]
+) -> FilledResult[Data]:
     """The most accurate fill: `dineof`, corrected by kriging in space and time.
 
     Every scale and weight is chosen on held-out values.
 
     Parameters
     ----------
-    n : int, optional
-        The most modes that the EOF stage may use, and the number of EOFs returned.
+    n : int or float, optional
+        The most modes that the EOF stage may use, and the number of EOFs returned. Or a share of
+        the variance, as for `dineof`.
     {shared}
     {filling}
 
@@ -67,8 +74,9 @@ def fill(data: Data, n: int | None = None, **keywords: Unpack[FillKeywords]) -> 
     return FilledResult(fill_gaps(load_field(data, keywords), n, FILL, keywords))
 
 
-@checked()
-def eofs(data: Data, n: int | None = None, **keywords: Unpack[FillKeywords]) -> Result[Data]:
+@grouped
+@checked(n=MODES_OR_SHARE)
+def eofs(data: Data, n: float | None = None, **keywords: Unpack[FillKeywords]) -> Result[Data]:
     """EOFs of any field: by `pca` if it is complete, and by `dineof` if it has gaps that move.
 
     The data are read once, and the keywords are those of `dineof`.

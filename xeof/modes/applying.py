@@ -13,6 +13,11 @@ from xeof.modes.projection import expand
 
 def apply_modes(fit: ModesFit, new: Any, mask: Any) -> xr.Dataset:
     """`Result.apply`: each gap gets the reconstruction from its image's projected PCs."""
+    if any(own != own.unfiltered for own in fit.removed.removals):
+        raise ValueError(
+            "These modes lack what `band` or `remove_global_mean` took out, so they cannot fill "
+            "gaps. Use a gap filler, as in da.eof.dineof().apply(new)."
+        )
     matched = match(fit.layout, new, mask, hidden=fit.analysis_mask)
     guesses = expand(fit, matched.layout, fit.project(fit.anomalies(matched)), slice(None), True)
     kept = []

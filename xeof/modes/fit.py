@@ -11,13 +11,15 @@ from xeof.fields.anomalies import Anomalies, Removals, Removed
 from xeof.fields.labels import SomeMaps, describe, numbering, refuse_taken
 from xeof.fields.layout import Layout
 from xeof.fields.loading import Field, Images
-from xeof.linalg.svd import Modes
+from xeof.linalg.svd import Modes, leading_modes
 from xeof.modes.least_squares import least_squares_pcs
-from xeof.parameters import whole
+from xeof.parameters import is_share, whole
 from xeof.records import UNSAVED, Eofs, ModalFit, Rotation, variance_dtype
 from xeof.significance.spectrum import Spectrum, exact
 
 DEFAULT_MODES = 10
+FIRST_TRY = 32
+"""How many modes are solved for at first, in search of a share of the variance."""
 
 
 @dataclass(frozen=True)
@@ -76,9 +78,10 @@ class ModesFit(ModalFit):
         return images.values
 
     def anomalies(self, images: Images, values: Blocks | None = None) -> Blocks:
-        """A view of new data less the fit's baseline, over the fit's scale."""
+        """A view of new data less the fit's baseline, through its filters, over its scale."""
         baseline = self.removed.baseline(self.layout, images.layout.samples)
-        return baseline.anomalies(values or images.values, baseline.spread)
+        departures = baseline.anomalies(values or images.values, np.ones(len(baseline.spread)))
+        return self.removed.anomalies(self.layout, images.layout, departures)
 
     def loadings(self) -> tuple[Array, Array, Array]:
         """Eigenvectors times root eigenvalues, the eigenvalues, and the rotation since then."""
@@ -109,10 +112,17 @@ def most_modes(field: Field, removals: Removals) -> int:
     return int(min(n_samples - centred, np.count_nonzero(field.area)))
 
 
-def count_modes(field: Field, removals: Removals, n: int | None, default: float, call: str) -> int:
-    """`n`, or up to `default`, once it is clear that the data hold them and can be labelled."""
+def count_modes(
+    field: Field, removals: Removals, n: float | None, default: float, call: str
+) -> int:
+    """`n`, or up to `default`, once it is clear that the data hold them and can be labelled.
+
+    A share of the variance becomes the number of ordinary EOFs that hold it.
+    """
     refuse_taken(["mode"], field.layout.taken)
     most = most_modes(field, removals)
+    if n and is_share(n):
+        return modes_holding(n, Anomalies.of(field, removals))
     n = int(min(default, most) if n is None else n)
     why = (
         f"is out of range: {np.count_nonzero(field.per_sample)} samples with data and "
@@ -120,6 +130,23 @@ def count_modes(field: Field, removals: Removals, n: int | None, default: float,
     )
     whole(1, most, example=min(3, most)).check("n", n, call, why)
     return n
+
+
+def modes_holding(share: float, anomalies: Anomalies) -> int:
+    """The fewest EOFs that hold that share of the variance, with any gaps taken as 0."""
+    field, n = anomalies.field, FIRST_TRY
+    most, blocks = most_modes(field, anomalies.removals), anomalies.blocks.then(np.nan_to_num)
+    while True:
+        modes = leading_modes(blocks, field.area, min(n, most), 1)
+        if (needed := enough(share, modes)) < n or n >= most:
+            return needed
+        n *= 4
+
+
+def enough(share: float, modes: Modes) -> int:
+    """How many of these modes it takes to hold that share of the variance, or else all."""
+    held = np.cumsum(modes.variance) / modes.total_variance
+    return min(int(np.count_nonzero(held < share)) + 1, len(held))
 
 
 def fit_of(anomalies: Anomalies, modes: Modes, method: Method) -> ModesFit:

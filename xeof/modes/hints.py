@@ -1,8 +1,11 @@
-"""Notice when the first mode is only the seasonal cycle or a trend."""
+"""Notice when the first mode is only the seasonal cycle or a trend, or an ensemble is space."""
+
+import re
 
 import numpy as np
 
 from xeof.engine import Array
+from xeof.fields.layout import Layout
 from xeof.messages import Advice, Message
 from xeof.modes.fit import ModesFit
 
@@ -10,6 +13,9 @@ MOSTLY = 0.6
 FEWEST_SAMPLES = 10
 SHORTEST_CYCLE = 0.9
 """In years. In a shorter record the seasons cannot be told from a drift."""
+ENSEMBLE = re.compile(
+    r"(ensemble_)?members?(_id)?|ens(emble)?|reali[sz]ations?|number|runs?|models?|source_id", re.I
+)
 
 
 def first_mode_hint(fit: ModesFit) -> Message | None:
@@ -34,6 +40,16 @@ def first_mode_hint(fit: ModesFit) -> Message | None:
     return Message(
         f"mode 1 is mostly {what} ({max(cycle, trend):.0%} of PC 1): ", cure, " removes it"
     )
+
+
+def ensemble_hint(layout: Layout) -> Message | None:
+    """A sentence for the repr, if a dimension that was taken for space looks like an ensemble's."""
+    space = (dim for part in layout.parts for dim, size in part.space.items() if size > 1)
+    dim = next((dim for dim in space if ENSEMBLE.fullmatch(str(dim))), None)
+    if dim is None:
+        return None
+    pooled, apart = Advice("dim", (dim, *layout.samples.dims)), Advice("by", dim)
+    return Message(f"{dim!r} was taken for space: ", pooled, " pools it, and ", apart, " fits each")
 
 
 def _explained(series: Array, terms: list[Array]) -> float:

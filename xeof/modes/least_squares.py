@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from xeof.engine import Array, Blocks, PerCell
+from xeof.engine import Array, Blocks, Partial, PerCell
 from xeof.fields.baseline import Design, Terms
-from xeof.linalg.masked import sample_equations, unpack
+from xeof.linalg.masked import sample_equations, split_gaps, unpack
 
 NEGLIGIBLE = 1e-12
 """A smaller share of the first mode's variance is rounding."""
@@ -33,12 +33,25 @@ def least_squares_pcs(
     return np.where(seen[:, None] > 0, pcs, np.nan)
 
 
-def own_anomalies(values: Blocks, design: Design, records: Sequence[Array], scale: Array) -> Blocks:
-    """A view of the values less a baseline fitted to each group of rows, divided by `scale`."""
+def explained(anomalies: Blocks, area: Array, loadings: Array, pcs: Array) -> tuple[Array, Array]:
+    """Each sample's weighted sum of squares, and how far each mode alone lowers it.
+
+    With L a column of (cell, mode) weighted `loadings` at the observed cells, and a its PC, the
+    drop is 2 a L'x - a^2 L'L. Cost: 2 k multiply-adds per value.
+    """
+    _, projections, norms = sample_equations(anomalies, loadings, area, diagonal=True)
+    (total,) = anomalies.map(_squares, area=PerCell(area)).sums
+    return total, np.nan_to_num(2 * pcs * projections.T - pcs**2 * norms.T)
+
+
+def _squares(block: Array, area: Array) -> Partial:
+    return Partial((split_gaps(block)[0] ** 2 @ area,))
+
+
+def own_anomalies(values: Blocks, design: Design, records: Sequence[Array]) -> Blocks:
+    """A view of the values less a baseline fitted to each group of rows."""
     groups = [(rows, design.at(rows).terms) for rows in records]
-    return values.then(
-        _remove_own, groups=groups, choice=PerCell(design.choice), scale=PerCell(scale)
-    )
+    return values.then(_remove_own, groups=groups, choice=PerCell(design.choice))
 
 
 def _leak(overlap: Array, share: Array, n_cells: int) -> Array:
@@ -54,9 +67,9 @@ def _leak(overlap: Array, share: Array, n_cells: int) -> Array:
 
 
 def _remove_own(
-    block: Array, groups: Sequence[tuple[Array, Sequence[Terms]]], choice: Array, scale: Array
+    block: Array, groups: Sequence[tuple[Array, Sequence[Terms]]], choice: Array
 ) -> Array:
     anomalies = np.empty(block.shape)
     for rows, terms in groups:
         anomalies[rows] = block[rows] - Design(terms, choice).fitted(block[rows])
-    return anomalies / scale
+    return anomalies

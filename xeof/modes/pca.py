@@ -8,22 +8,25 @@ import numpy as np
 from xeof.engine import Array, single_threaded_blas
 from xeof.fields.anomalies import Anomalies, removals_of
 from xeof.fields.loading import Field, load_field
+from xeof.grouping import grouped
 from xeof.keywords import EofKeywords
 from xeof.linalg.svd import leading_modes
 from xeof.messages import Advice, InputError
 from xeof.modes.fit import DEFAULT_MODES, Method, count_modes, fit_of
 from xeof.modes.result import Result
-from xeof.parameters import Data, checked
+from xeof.parameters import MODES_OR_SHARE, Data, checked
 
 
-@checked()
-def pca(data: Data, n: int | None = None, **keywords: Unpack[EofKeywords]) -> Result[Data]:
+@grouped
+@checked(n=MODES_OR_SHARE)
+def pca(data: Data, n: float | None = None, **keywords: Unpack[EofKeywords]) -> Result[Data]:
     """Exact EOFs of a complete field. Land and wholly empty time steps are fine.
 
     Parameters
     ----------
-    n : int, optional
-        The number of modes. By default 10, or all if the data hold fewer.
+    n : int or float, optional
+        The number of modes. By default 10, or all if the data hold fewer. A share such as 0.9 asks
+        for the fewest that hold that much of the variance.
     {shared}
 
     Examples
@@ -37,7 +40,7 @@ def pca(data: Data, n: int | None = None, **keywords: Unpack[EofKeywords]) -> Re
 
 
 @single_threaded_blas()
-def pca_of(field: Field, n: int | None, keywords: EofKeywords) -> Result:
+def pca_of(field: Field, n: float | None, keywords: EofKeywords) -> Result:
     """`pca` of a field that is already loaded."""
     present, removals = field.per_sample > 0, removals_of(field.layout, keywords)
     if not field.is_complete:

@@ -11,11 +11,12 @@ from xeof.fields.anomalies import Removal, design_of
 from xeof.fields.labels import Maps, numbering, refuse_taken
 from xeof.fields.layout import Layout
 from xeof.fields.loading import Images
-from xeof.fields.matching import match, with_sample_dim
+from xeof.fields.matching import Matched, with_sample_dim
 from xeof.fields.samples import Samples
 from xeof.messages import Advice, InputError, Option
+from xeof.modes.converting import match_within
 from xeof.modes.fit import ModesFit
-from xeof.modes.least_squares import own_anomalies
+from xeof.modes.least_squares import explained, own_anomalies
 
 HALF_A_MONTH = 0.05
 """In years: how far two records may differ in where they put the same time step."""
@@ -23,14 +24,37 @@ HALF_A_MONTH = 0.05
 
 def project(fit: ModesFit, other: xr.DataArray | xr.Dataset, center: str) -> xr.DataArray:
     """`Result.project`."""
-    if isinstance(other, xr.DataArray | xr.Dataset):
-        refuse_taken(["mode"], other.dims)
-        other = other.drop_vars("mode", errors="ignore")
-    matched = match(fit.layout, other, hidden=fit.analysis_mask)
-    anomalies = fit.anomalies(matched) if center == "fit" else _own_anomalies(fit, matched)
+    matched, anomalies = _new_anomalies(fit, other, center)
     pcs = matched.layout.series(fit.project(anomalies), ["mode"], fit.modes.pcs.attrs)
     labelled = matched.restore(0, pcs).transpose(..., "mode")
     return labelled.assign_coords(numbering("mode", fit.modes.n)).rename("pcs")
+
+
+def explained_fraction(fit: ModesFit, other: Any, center: str) -> xr.DataArray:
+    """`Result.explained_fraction`."""
+    matched, anomalies = _new_anomalies(fit, other, center)
+    loadings = fit.layout.columns(fit.modes.vectors) * np.sqrt(fit.modes.variance.values)
+    sums = explained(anomalies, fit.area, loadings, fit.project(anomalies))
+    samples = matched.layout.samples
+    pooled = [dim for dim in samples.dims if dim in (*fit.layout.samples.dims, samples.dims[-1])]
+    total, drop = (
+        xr.Variable(
+            (*samples.dims, "mode")[: len(samples.dims) + own.ndim - 1], samples.unsort(own)
+        ).sum(pooled)
+        for own in sums
+    )
+    shares = (drop / total.where(total > 0)).astype(fit.layout.dtype)
+    shares.attrs = {"long_name": "share of the variance of the new data", "units": "1"}
+    labelled = matched.restore(0, shares).transpose(..., "mode")
+    return labelled.assign_coords(numbering("mode", fit.modes.n)).rename("explained_fraction")
+
+
+def _new_anomalies(fit: ModesFit, other: Any, center: str) -> tuple[Matched, Blocks]:
+    if isinstance(other, xr.DataArray | xr.Dataset):
+        refuse_taken(["mode"], other.dims)
+        other = other.drop_vars("mode", errors="ignore")
+    matched = match_within(fit, other)
+    return matched, fit.anomalies(matched) if center == "fit" else _own_anomalies(fit, matched)
 
 
 def expand(fit: ModesFit, onto: Layout, pcs: Array, modes: Any, undo_log: bool) -> Maps:
@@ -72,11 +96,11 @@ def _own_anomalies(fit: ModesFit, images: Images) -> Blocks:
         if dim not in fitted.dims:
             record = record * size + along
     records = [np.flatnonzero(record == number) for number in range(record.max() + 1)]
-    removals = [_own_removal(removal, samples, fitted) for removal in fit.removed.removals]
+    removals = [own_removal(removal, samples, fitted) for removal in fit.removed.removals]
     design = design_of(images.layout, removals)
     for part, removal in zip(fit.layout.parts, removals, strict=True):
-        season = design.terms[design.choice[part.start]].season
-        if np.bincount(season[records[0]]).max() < 2 + (removal.trend_origin is not None):
+        terms = design.terms[design.choice[part.start]].at(records[0])
+        if len(records[0]) <= terms.count(np.ones(len(records[0]))):
             raise InputError(
                 Option("center", "own"),
                 " would leave nothing: the new data have too few samples in each "
@@ -85,10 +109,11 @@ def _own_anomalies(fit: ModesFit, images: Images) -> Blocks:
                 Advice("center", "fit", "project(other, center='fit')"),
                 ".",
             )
-    return own_anomalies(images.values, design, records, fit.scale)
+    departures = own_anomalies(images.values, design, records)
+    return fit.removed.anomalies(fit.layout, images.layout, departures)
 
 
-def _own_removal(removal: Removal, samples: Samples, fitted: Samples) -> Removal:
+def own_removal(removal: Removal, samples: Samples, fitted: Samples) -> Removal:
     """The same terms about the new samples' time, over the base period only if they cover it."""
     period = removal.base_period if samples.dates is not None else None
     if period is not None:

@@ -1,19 +1,25 @@
 """The EOFs of a field, with their labels."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, Literal, Self
 
 import numpy as np
 import xarray as xr
 
 from xeof.fields.labels import refuse_taken
+from xeof.fields.preparing.merging import merged
+from xeof.fields.preparing.seasons import season_of
+from xeof.fields.samples import CYCLES
+from xeof.grouping import Grouped
 from xeof.keywords import Mask
 from xeof.modes.applying import apply_modes
 from xeof.modes.fit import ModesFit
-from xeof.modes.hints import first_mode_hint
+from xeof.modes.hints import ensemble_hint, first_mode_hint
+from xeof.modes.matching import match_modes
 from xeof.modes.observations import correlation, observed_anomalies
 from xeof.modes.orientation import orient
-from xeof.modes.projection import expand, project, reconstruct
+from xeof.modes.projection import expand, explained_fraction, project, reconstruct
+from xeof.modes.regression import FIELD, LAGS, regress
 from xeof.modes.rotation import rotate
 from xeof.parameters import Data, checked, choice
 from xeof.plots import summary
@@ -70,10 +76,11 @@ class Result(ModalResult[Data], of=ModesFit):
         for number, removal in enumerate(removed.removals):
             cycle: Any = cycles[number]
             if cycle is not None:
-                refuse_taken([removal.anomaly], cycle.dims)
+                dim = CYCLES[str(removal.anomaly)]
+                refuse_taken([dim], cycle.dims)
                 sampled = np.unique(layout.samples.terms(removal.anomaly).season)
-                layout = layout.with_coords({removal.anomaly: sampled + 1})
-                dims = (removal.anomaly, *cycle.dims[1:])
+                layout = layout.with_coords({dim: sampled + 1})
+                dims = (dim, *cycle.dims[1:])
                 cycles[number] = xr.Variable(dims, cycle.data[sampled], cycle.attrs)
         return layout.wrap(tuple(cycles), "climatology")
 
@@ -109,9 +116,10 @@ class Result(ModalResult[Data], of=ModesFit):
         Parameters
         ----------
         other : DataArray or Dataset
-            On the fit's grid, in any order, and in its units. It may be one image, and may have
-            other gaps and more dimensions. An image with no observation gets NaN. At the fit's
-            own times, what its `mask` hid is left out.
+            On a grid that contains the fit's, in any order, and in its units, or in K for degC
+            or the reverse. It may be one image, and may have other gaps and more dimensions. An
+            image with no observation gets NaN. At the fit's own times, what its `mask` hid is
+            left out. The fit's `season`, `band` and `remove_global_mean` are repeated.
         center : "fit" or "own"
             Remove the fit's mean, climatology and trend, or fit the same terms to `other`, which
             takes out a model's bias. Each label of a dimension that the fit lacked gets its own.
@@ -126,6 +134,55 @@ class Result(ModalResult[Data], of=ModesFit):
         1.0
         """
         return project(self.fit, other, center)
+
+    @checked(center=choice("own", "fit"))
+    def explained_fraction(
+        self, other: xr.DataArray | xr.Dataset, center: Literal["fit", "own"] = "own"
+    ) -> xr.DataArray:
+        """The share of the weighted variance of new data that each mode explains.
+
+        The arguments are those of `project`, but the variance is by default about the data's own
+        baseline. Only observed values count. A dimension that the fit lacked is kept.
+
+        >>> import xeof
+        >>> field = xeof.datasets.beckers_rixen()["truth"]
+        >>> result = field.eof.pca(3)
+        >>> np.allclose(result.explained_fraction(field), result.variance_fraction)
+        True
+        """
+        return explained_fraction(self.fit, other, center)
+
+    def match(self, other: "Result | Grouped") -> xr.Dataset:
+        """The modes of another result, in this one's order and sign.
+
+        Modes are paired so that the sum of their `congruence` is greatest. That is the cosine
+        between two patterns, with this result's weights, over the cells that both have.
+
+        Parameters
+        ----------
+        other : Result or Grouped
+            On a grid that contains this one's. If it has fewer modes, some here get no partner.
+
+        Returns
+        -------
+        Dataset
+            The other's `patterns`, `pcs`, `variance` and `variance_fraction`, its own number for
+            each mode as `other_mode`, the `sign` that it was given, the `congruence`, and the
+            `pattern_correlation`, which first removes each pattern's mean.
+
+        Examples
+        --------
+        >>> import xeof
+        >>> field = xeof.datasets.beckers_rixen()
+        >>> matched = field["truth"].eof.pca(2).match(field["observed"].eof.rseof(4))
+        >>> bool((matched["pattern_correlation"] > 0.9).all())
+        True
+        """
+        if isinstance(other, Grouped):
+            return other.map(self.match)
+        if not isinstance(other, ModalResult):
+            raise TypeError("match takes another result, as in result.match(model.eof.pca(5)).")
+        return match_modes(self.fit, other.fit)
 
     def apply(self, new: Data, mask: Mask = None) -> xr.Dataset:
         """Fill the gaps of new images with the reconstruction from their projected PCs.
@@ -180,21 +237,60 @@ class Result(ModalResult[Data], of=ModesFit):
         >>> (result.patterns.sel(x=2.0, method="nearest") > 0).values
         array([ True,  True,  True])
         """
-        reference = reference.patterns if isinstance(reference, ModalResult) else reference
+        if isinstance(reference, ModalResult):
+            reference = merged(reference.patterns, renames=self.fit.layout.renames or {})
         return type(self)(orient(self.fit, reference, mode, var))
 
     def correlation(self, data: xr.DataArray | xr.Dataset | None = None) -> Any:
         """(mode, *space): the correlation of each PC with each cell's observed anomalies.
 
-        Filled values are never used. `data` may be any field at the fit's times, on any grid. It
-        loses the same kind of baseline as the fit did. A reopened `pca`, `lseof` or `rseof` result
-        does not hold its data, and needs them here.
+        Filled values are never used. `data` may be any field on any grid. It is used where its
+        times overlap the fit's, as in `regress`, and loses the same kind of baseline as the fit
+        did. A reopened `pca`, `lseof` or `rseof` result does not hold its data, and needs them.
 
         >>> import xeof
         >>> xeof.datasets.beckers_rixen()["truth"].eof.pca(3).correlation().sizes
         Frozen({'mode': 3, 'x': 50})
         """
         return correlation(self.fit, data)
+
+    @checked(field=FIELD, lags=LAGS)
+    def regress(
+        self,
+        field: xr.DataArray | xr.Dataset,
+        lags: int | Sequence[int] | None = None,
+        *,
+        alpha: float = 0.05,
+    ) -> xr.Dataset:
+        """Maps of the regression of a field on each PC, with a test that respects autocorrelation.
+
+        Only observed values are used. The same kind of baseline as the fit's is fitted along with
+        each slope. Draw the result with `xeof.plots.regression`.
+
+        Parameters
+        ----------
+        field : DataArray or Dataset
+            On any grid. Its times are paired with the fit's by month, day or season, wherever in
+            those their stamps lie, and the overlap is used.
+        lags : int or list of int, optional
+            In time steps. At a positive lag the field follows the PC. They add a dimension `lag`.
+        alpha : float
+            The false discovery rate that `significant` keeps to, in each map (Wilks 2016).
+
+        Returns
+        -------
+        Dataset
+            `slope`, in the field's units for a PC of 1, `r`, `p_value`, `significant` and each
+            cell's effective `degrees_of_freedom`. For a Dataset the names end in the variable's.
+
+        Examples
+        --------
+        >>> import xeof
+        >>> field = xeof.datasets.beckers_rixen()
+        >>> field["truth"].eof.pca(2).regress(field["observed"], lags=[-1, 0, 1])["slope"].sizes
+        Frozen({'mode': 2, 'lag': 3, 'x': 50})
+        """
+        return regress(self.fit, field, lags, alpha)
 
     @checked()
     def significance(
@@ -263,6 +359,8 @@ class Result(ModalResult[Data], of=ModesFit):
             name = "cells" if part.name is None else f"cells of {part.name}"
             cells = f"{len(part.valid):,} of {_sizes(part.space)}"
             facts[name] = f"{cells}; weights: {weight.attrs['comment']}"
+        if season := season_of(layout):
+            facts["season"] = f"means of {season}"
         facts |= reading_facts(layout)
         for part, removal in zip(layout.parts, removals, strict=True):
             facts["removed" + f" from {part.name}" * (len(set(removals)) > 1)] = str(removal)
@@ -272,6 +370,8 @@ class Result(ModalResult[Data], of=ModesFit):
             facts["rotation"] = f"{rotation.method} of the first {rotation.n} modes{power}"
         if hint := first_mode_hint(self.fit):
             facts["note"] = hint
+        if hint := ensemble_hint(layout):
+            facts["ensemble"] = hint
         return facts
 
 

@@ -3,7 +3,7 @@
 from xeof.plots.comparison import comparison, reconstructions
 from xeof.plots.filling import snapshot, validation
 from xeof.plots.maps import draw_map
-from xeof.plots.modes import patterns, pcs, scree
+from xeof.plots.modes import patterns, pcs, regression, scree
 from xeof.plots.overview import summary
 from xeof.plots.text import plain_text
 
@@ -14,6 +14,7 @@ __all__ = [
     "pcs",
     "plain_text",
     "reconstructions",
+    "regression",
     "scree",
     "snapshot",
     "summary",

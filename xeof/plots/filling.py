@@ -13,7 +13,7 @@ from xeof.plots.geometry import MapGeometry
 from xeof.plots.maps import colour_range, draw_map
 from xeof.plots.selection import place_text, positions
 from xeof.plots.subjects import Filled, is_filled, parts_of
-from xeof.plots.text import plain_text, units_of
+from xeof.plots.text import plain_text, units_of, wrapped
 from xeof.plots.types import Axes
 
 
@@ -123,10 +123,10 @@ def snapshot(
         norm = LogNorm if log else Normalize
         style["norm"] = norm(style.pop("vmin", low), style.pop("vmax", high))
     observed = filled.where(was_filled == 0).assign_attrs(filled.attrs)
-    draw_map(
-        observed, axes[0], title=f"observed, {place}".rstrip(", "), land=filled.isnull(), **style
-    )
-    draw_map(filled, axes[1], title=f"filled {plain_text(name or '')}".strip(), **style)
+    title = wrapped(f"observed, {place}".rstrip(", "), axes[0])
+    draw_map(observed, axes[0], title=title, land=filled.isnull(), **style)
+    title = wrapped(f"filled {plain_text(name or '')}".strip(), axes[1])
+    draw_map(filled, axes[1], title=title, **style)
     for error in errors:
         scale: dict[str, Any] = {
             "cmap": "YlOrRd",

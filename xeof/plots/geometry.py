@@ -12,6 +12,8 @@ from xeof.fields import cf, grid
 PRESSURES = ("pa", "hpa", "mbar", "millibar", "millibars", "dbar")
 SHAPES = (0.2, 1.5)
 """The least and the most height of a map over its width. Beyond them it is stretched."""
+CROPPED = 0.8
+"""A map is cut to a region that covers at most this share of a dimension."""
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,32 @@ class MapGeometry:
         count = data.count(self.dims)
         best = np.unravel_index(count.values.argmax(), count.shape)
         return dict(zip(count.dims, map(int, best), strict=True))
+
+
+def region_of(weights: xr.DataArray) -> dict[Hashable, Array]:
+    """The positions along each dimension of a map that just cover the cells with any weight.
+
+    A dimension is left whole if little would go, so that a global map stays one.
+    """
+    geometry, region = MapGeometry.of(weights), {}
+    for dim in geometry.dims if len(geometry.dims) == 2 else ():
+        used = (weights > 0).any(set(weights.dims) - {dim}).values
+        order, lon = grid.label_order(weights, dim), geometry.lon
+        if lon is not None and lon.dims == (dim,):
+            order = np.argsort(lon.values)
+            if np.ptp(lon.values) + 1.5 * np.diff(lon.values[order]).max() > 360:
+                # Round the globe, the region starts after the longest run of empty columns.
+                kept = np.flatnonzero(used[order])
+                order = np.roll(order, -kept[np.diff(kept, prepend=kept[-1] - len(used)).argmax()])
+        first, last = np.flatnonzero(used[order])[[0, -1]]
+        if 1 < last + 1 - first <= CROPPED * len(used):
+            region[dim] = order[first : last + 1]
+    return region
+
+
+def map_shape(weights: xr.DataArray) -> float:
+    """The `shape` of a map of the region that has any weight."""
+    return MapGeometry.of(weights.isel(region_of(weights))).shape
 
 
 def is_vertical(coord: xr.DataArray) -> bool:

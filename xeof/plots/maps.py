@@ -1,5 +1,7 @@
 """One map of any geometry: a grid, stations, a section, a profile or a single value."""
 
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -9,6 +11,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from xeof.engine import Array
 from xeof.fields import cf
+from xeof.parameters import Rule, whole
 from xeof.plots.axes import panels
 from xeof.plots.geometry import (
     MapGeometry,
@@ -18,8 +21,9 @@ from xeof.plots.geometry import (
     points_down,
     without_jump,
 )
+from xeof.plots.overlays import marks
 from xeof.plots.selection import place_text
-from xeof.plots.text import name_of, plain_text, units_of, with_units
+from xeof.plots.text import name_of, plain_text, units_of, with_units, wrapped
 from xeof.plots.types import Axes
 
 LAND = "0.72"
@@ -28,6 +32,14 @@ OFF_SCALE = 0.002
 INCHES_PER_LABEL = 0.6
 MOST_NAMES = 40
 MOST_OUTLINED = 500
+LEVELS = Rule(
+    "a number of steps from 2 to 250, or rising values",
+    lambda v: (
+        whole(2, 250, example=10).accepts(v)
+        or (np.ndim(v) == 1 and len(v) > 1 and (np.diff(v) > 0).all())
+    ),
+    10,
+)
 
 
 def draw_map(
@@ -39,6 +51,10 @@ def draw_map(
     symmetric: bool = False,
     colorbar: bool = True,
     land: xr.DataArray | None = None,
+    levels: int | Sequence[float] | None = None,
+    contours: bool | xr.DataArray = False,
+    stipple: xr.DataArray | None = None,
+    arrows: tuple[xr.DataArray, xr.DataArray] | None = None,
     projection: Any = None,
     **style: Any,
 ) -> Axes:
@@ -57,6 +73,14 @@ def draw_map(
         Use a diverging scale about zero.
     land : DataArray, optional
         True where missing values are grey. Others are then white. By default all are grey.
+    levels : int or list of float, optional
+        Colour in steps: about this many, or between these values. A grid gets filled contours.
+    contours : bool or DataArray
+        Add labelled contour lines: of this field, at any `levels`, or of another on any grid.
+    stipple : DataArray, optional
+        Dot the cells where it is True. Along a line, those values are marked.
+    arrows : (DataArray, DataArray), optional
+        The eastward and northward components of a vector, on any grid.
     projection : cartopy.crs.Projection, optional
         For a new figure. An `ax` that has a projection works too.
     **style
@@ -73,12 +97,15 @@ def draw_map(
     geometry = MapGeometry.of(da)
     layer = geometry.layer(da)
     (ax,) = panels(ax, 1, geometry.shape, projection=projection)
-    ax.set_title(f"{name_of(da) if title is None else title}\n{place_text(da, layer)}".strip())
+    title = wrapped(name_of(da), ax) if title is None else title
+    ax.set_title(f"{title}\n{place_text(da, layer)}".strip())
     label = units_of(da) if label is None else label
     grey = da.isnull() if land is None else da.isnull() & land
     da, grey = (array.isel(layer).transpose(*geometry.dims) for array in (da, grey))
+    if stipple is not None:
+        stipple = stipple.isel(layer, missing_dims="ignore")
     if geometry.lon is None and da.ndim < 2:
-        _draw_line(da, ax, label, symmetric)
+        _draw_line(da, ax, label, symmetric, stipple)
         return ax
 
     from matplotlib.colors import ListedColormap
@@ -89,13 +116,24 @@ def draw_map(
     if symmetric and "norm" not in style:
         limit = style.get("vmax", colour_range(np.abs(values))[1] or 1)
         style = {"cmap": "RdBu_r", "vmin": -limit, "vmax": limit} | style
-    colours = paint(values, **style)
+    if levels is None:
+        colours = paint(values, **style)
+    else:
+        colours, levels = _in_steps(da, ax, paint, levels, style)
+    with _same_view(ax):
+        if isinstance(contours, xr.DataArray):
+            marks.contour_lines(ax, contours)
+        elif contours:
+            marks.contour_lines(ax, da, levels)
+        if stipple is not None:
+            marks.stipple(ax, stipple)
+        if arrows is not None:
+            marks.arrows(ax, *(own.isel(layer, missing_dims="ignore") for own in arrows))
     if colorbar:
-        low, high = (values < colours.norm.vmin).any(), (values > colours.norm.vmax).any()
-        extend = ("neither", "min", "max", "both")[low + 2 * high]
+        ends = (colours.norm.vmin, colours.norm.vmax) if levels is None else levels
         # An inset stays as tall as the map, whatever shape that takes.
         bar = ax.inset_axes((1.025, 0, 0.03, 1))
-        ax.figure.colorbar(colours, cax=bar, label=label, extend=extend)
+        ax.figure.colorbar(colours, cax=bar, label=label, extend=_beyond(values, ends))
     return ax
 
 
@@ -106,6 +144,45 @@ def colour_range(values: Array) -> tuple[float, float]:
         return 1, 1
     low = np.quantile(known, OFF_SCALE, method="lower")
     return float(low), float(np.quantile(known, 1 - OFF_SCALE, method="higher"))
+
+
+def _beyond(values: Array, scale: Any) -> Any:
+    """Which ends of a scale the values pass."""
+    low, high = (values < scale[0]).any(), (values > scale[-1]).any()
+    return ("neither", "min", "max", "both")[low + 2 * high]
+
+
+def _in_steps(da: xr.DataArray, ax: Axes, paint: Any, levels: Any, style: Any) -> tuple[Any, Any]:
+    """Filled contours, or cells in steps of colour where there is no grid, and their levels."""
+    from matplotlib import colormaps
+    from matplotlib.colors import BoundaryNorm
+
+    style, values = dict(style), da.values.astype(np.float64)
+    (low, high), norm = colour_range(values), style.pop("norm", None)
+    low, high = (low, high) if norm is None or not norm.scaled() else (norm.vmin, norm.vmax)
+    low, high = style.pop("vmin", low), style.pop("vmax", high)
+    LEVELS.check("levels", levels, "draw_map", before="da, ")
+    levels = np.asarray(levels) if np.ndim(levels) else marks.levels_between(low, high, levels)
+    extend, points = _beyond(values, levels), marks.Points.of(ax, da)
+    cmap = colormaps.get_cmap(style.pop("cmap", None))
+    # Both ends are always counted, so that the middle colour stays in the middle.
+    style |= {"cmap": cmap, "norm": BoundaryNorm(levels, cmap.N, extend="both")}
+    # Contours stop at the middles of the outermost cells, so the cells show beyond them.
+    cells = paint(values, **style)
+    if points.is_grid and np.isfinite(values).any():
+        with _same_view(ax):
+            filled = points.x, points.y, *points.values, levels
+            ax.contourf(*filled, extend=extend, **style, **points.placing)
+    return cells, levels
+
+
+@contextmanager
+def _same_view(ax: Axes) -> Iterator[None]:
+    """What is drawn within leaves the limits of the axes alone."""
+    count, limits = len(ax.collections), {"xlim": ax.get_xlim(), "ylim": ax.get_ylim()}
+    yield
+    if len(ax.collections) > count:
+        ax.set(**limits)
 
 
 def _painter(da: xr.DataArray, geometry: MapGeometry, ax: Axes) -> Any:
@@ -164,7 +241,9 @@ def _dot_painter(ax: Axes, east: Array, north: Array, placing: dict[str, Any]) -
     return paint
 
 
-def _draw_line(da: xr.DataArray, ax: Axes, label: str, symmetric: bool) -> None:
+def _draw_line(
+    da: xr.DataArray, ax: Axes, label: str, symmetric: bool, marked: xr.DataArray | None
+) -> None:
     if not da.ndim:
         da = da.expand_dims({" ": [""]})
     coord = da[da.dims[0]]
@@ -179,6 +258,9 @@ def _draw_line(da: xr.DataArray, ax: Axes, label: str, symmetric: bool) -> None:
         points = (values, places) if upright else (places, values)
         # Markers keep a value between two gaps from vanishing.
         ax.plot(*points, marker="." if len(values) < 30 or np.isnan(values).any() else "")
+    if marked is not None:
+        at = np.ravel(marked)[order].astype(bool)
+        ax.plot(*(places[at], values[at])[:: -1 if upright else 1], "k.")
     across.set_label_text(label)
     if symmetric:
         (ax.axvline if upright else ax.axhline)(0, color="0.6", linewidth=0.6, zorder=0)

@@ -3,7 +3,7 @@
 from typing import Any
 
 from xeof.plots.filling import validation
-from xeof.plots.geometry import MapGeometry
+from xeof.plots.geometry import map_shape
 from xeof.plots.modes import patterns, pcs, scree
 from xeof.plots.subjects import Modal, ModeNumbers, is_filled, mode_numbers, page_title
 from xeof.plots.types import Figure
@@ -26,7 +26,7 @@ def summary(result: Modal, modes: ModeNumbers = None, *, projection: Any = None)
     from xeof.plots.page import new_page
 
     layout, numbers = result.fit.layout, mode_numbers(range(1, result.fit.modes.n + 1), modes)
-    parts, shape = layout.parts[:MOST_VARIABLES], MapGeometry.of(layout.grids[0]).shape
+    parts, shape = layout.parts[:MOST_VARIABLES], map_shape(layout.grids[0])
     width = min(MAP_WIDTH if shape > 0.35 else 6.2, 2.3 / shape + 1.5)
     height = len(numbers) * (max(1, (width - 1.5) * shape) + 0.75)
     widths = [width] * len(parts) + [SERIES_WIDTH]

@@ -1,6 +1,13 @@
 """Labels made from users' names and units."""
 
+import textwrap
+
 import xarray as xr
+
+from xeof.plots.types import Axes
+
+LETTER_WIDTH = 0.1
+"""In inches, of a title."""
 
 
 def plain_text(text: object) -> str:
@@ -34,3 +41,11 @@ def label_at(data: xr.DataArray, dim: object, position: int) -> str:
     value = data[dim].values[position]
     shown = f"{value:g}" if data[dim].dtype.kind == "f" else value
     return f"{plain_text(f'{dim} = {shown}')} {units_of(data[dim])}".strip()
+
+
+def wrapped(title: str, ax: Axes) -> str:
+    """A title in lines that are no wider than the panel's share of the page."""
+    inches = ax.get_position(original=True).width * ax.figure.bbox.width / ax.figure.dpi
+    width = max(32, int(inches / LETTER_WIDTH))
+    lines = (textwrap.fill(line, width, break_long_words=False) for line in title.split("\n"))
+    return "\n".join(lines)

@@ -39,7 +39,7 @@ class Surrogates:
         """Prepare surrogates of (sample, cell) anomalies, from which `terms` have been removed."""
         from scipy.fft import dct
 
-        design = terms.matrix()
+        design = terms.span()
         gappy, short = np.isnan(observed).any(), len(observed) <= MOST_SAMPLES_FOR_OWN_WAVES
         whole, waves = observed, None
         if gappy or short:

@@ -129,7 +129,9 @@ def best_solution(field: Field, request: Request) -> Solution:
 def _solve(field: Field, request: Request) -> Solution:
     layout, algorithm = field.layout, request.algorithm
     # A fill needs each cell's level, whatever the user wants the EOFs taken about.
-    removals = tuple(replace(own, center=True, base_period=None) for own in request.removals)
+    removals = tuple(
+        replace(own.unfiltered, center=True, base_period=None) for own in request.removals
+    )
     anomalies = Anomalies.of(field, removals)
     baseline, level, constant = algorithm.pose(anomalies)
     area = np.where(constant, 0, field.area)

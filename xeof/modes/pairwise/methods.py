@@ -11,9 +11,10 @@ import numpy as np
 from xeof.engine import Array, Blocks
 from xeof.fields.anomalies import Anomalies, removals_of
 from xeof.fields.loading import Field, load_field, variables_of
+from xeof.grouping import grouped
 from xeof.keywords import EofKeywords
 from xeof.messages import Advice, InputError, warn_unconverged
-from xeof.modes.fit import DEFAULT_MODES, Method, count_modes, fit_of
+from xeof.modes.fit import DEFAULT_MODES, Method, count_modes, enough, fit_of
 from xeof.modes.pairwise.solver import (
     MOST_CELLS,
     MOST_VALUES,
@@ -24,7 +25,7 @@ from xeof.modes.pairwise.solver import (
     recursive,
 )
 from xeof.modes.result import Result
-from xeof.parameters import Data, checked, whole
+from xeof.parameters import MODES_OR_SHARE, Data, checked, is_share, whole
 from xeof.progress import progress_bar
 from xeof.significance.spectrum import Spectrum, spectrum_of
 
@@ -59,10 +60,11 @@ class Rseof(Lseof):
     deflates: ClassVar[bool] = True
 
 
-@checked()
+@grouped
+@checked(n=MODES_OR_SHARE)
 def lseof(
     data: Data,
-    n: int | None = None,
+    n: float | None = None,
     *,
     progress: bool | None = None,
     **keywords: Unpack[EofKeywords],
@@ -75,8 +77,9 @@ def lseof(
 
     Parameters
     ----------
-    n : int, optional
-        The number of modes. By default 10, or all that are positive if those are fewer.
+    n : int or float, optional
+        The number of modes. By default 10, or all that are positive if those are fewer. A share
+        such as 0.9 asks for the fewest that hold that much of the variance.
     {shared}
     progress : bool, optional
         Show a progress bar. By default, only on a terminal or in a notebook.
@@ -90,6 +93,8 @@ def lseof(
     """
     with _prepared("lseof", data, n, DEFAULT_MODES, progress, keywords) as (anomalies, gappy, most):
         modes = gappy.modes(direct(gappy, most))
+        if n and is_share(n):
+            modes, n = modes.leading(enough(n, modes)), None
     found = len(modes.variance)
     why = (
         f"is too many: the pairwise covariance has only {found} positive eigenvalues, and the "
@@ -99,10 +104,11 @@ def lseof(
     return Result(fit_of(anomalies, modes, Lseof()))
 
 
-@checked()
+@grouped
+@checked(n=MODES_OR_SHARE)
 def rseof(
     data: Data,
-    n: int | None = None,
+    n: float | None = None,
     *,
     remaining: float | None = None,
     progress: bool | None = None,
@@ -115,9 +121,9 @@ def rseof(
 
     Parameters
     ----------
-    n : int, optional
+    n : int or float, optional
         The number of modes, or the most if `remaining` is given. By default 10, or as many as
-        `remaining` takes.
+        `remaining` takes. A share such as 0.9 stands for ``remaining=0.1``.
     remaining : float, optional
         Stop once the residual holds at most this share of the variance, such as 0.05.
     {shared}
@@ -131,6 +137,8 @@ def rseof(
     >>> observed.eof.rseof(8).n, observed.eof.rseof(remaining=0.05).n
     (8, 4)
     """
+    if n and is_share(n):
+        remaining, n = max(1 - n, remaining or 0), None
     default = math.inf if remaining else DEFAULT_MODES
     with _prepared("rseof", data, n, default, progress, keywords) as (anomalies, gappy, most):
         expansion, left = recursive(gappy, most, remaining or 0)
@@ -152,7 +160,12 @@ def most_cells(n_samples: int) -> int:
 
 @contextmanager
 def _prepared(
-    method: str, data: Data, n: int | None, default: float, show: bool | None, keywords: EofKeywords
+    method: str,
+    data: Data,
+    n: float | None,
+    default: float,
+    show: bool | None,
+    keywords: EofKeywords,
 ) -> Iterator[tuple[Anomalies, Gappy, int]]:
     """The anomalies, the same in memory under a progress bar, and the most modes to find."""
     field = _load_within_limit(method, data, keywords)
@@ -172,7 +185,7 @@ def _load_within_limit(method: str, data: Data, keywords: EofKeywords) -> Field:
         # Land does not count, so the shape alone cannot tell. Any real fault is raised below.
         with suppress(ValueError):
             first = data.isel(dict.fromkeys(dims, slice(FIRST_SAMPLES)))
-            cells = len(load_field(first, keywords | {"dim": dims}).count)
+            cells = len(load_field(first, keywords | {"dim": dims, "season": None}).count)
     _check_size(method, cells, n_samples)
     field = load_field(data, keywords)
     _check_size(method, len(field.count), n_samples)

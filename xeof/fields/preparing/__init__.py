@@ -1,0 +1,1 @@
+"""The usual preparation of fields: seasons, filters, regions, and joining several records."""
