@@ -46,12 +46,24 @@ def false_alarms(times, memory, white, cover, keywords, trials):
     return np.mean(found, axis=0)
 
 
-def slope_errors(times, keywords, seed=0):
+def travelling_wave(times, seed=0):
+    """A damped wave with a period of 12 steps, driven by noise and seen through more."""
+    rng, state = np.random.default_rng(seed), np.zeros(times, complex)
+    for row, kick in enumerate(rng.standard_normal((times, 2)) @ [1, 1j]):
+        state[row] = np.exp(2j * np.pi / 12 - 1 / 20) * state[row - 1] + kick
+    shape = np.hanning(40)[:, None] * np.exp(-4j * np.pi * np.arange(50) / 50)
+    wave = (state[:, None, None] * shape).real
+    truth = xr.DataArray(
+        wave / wave.std() + 0.3 * rng.standard_normal(wave.shape), dims=("time", "y", "x")
+    )
+    return xr.Dataset({"truth": truth, "observed": truth.where(~xeof.datasets.clouds(truth, 0.5))})
+
+
+def slope_errors(field, keywords):
     """Under clouds against complete: the size of the map of slopes, and its RMS error."""
-    field = cloudy_field(times, 40, 50, seed)
-    field = field.assign_coords(time=xr.date_range("1980-01-01", periods=times, freq="MS"))
-    result = field["truth"].eof.pca(1, **keywords)
-    true, found = (result.regress(field[name])["slope"] for name in ("truth", "observed"))
+    field = field.assign_coords(time=xr.date_range("1980", periods=field.sizes["time"], freq="MS"))
+    result = field["truth"].eof.pca(4, **keywords)
+    true, found = (result.regress(field[name])["slope"][0] for name in ("truth", "observed"))
     size = (true**2).sum()
     return float((true * found).sum() / size), float(np.sqrt(((found - true) ** 2).sum() / size))
 
@@ -66,10 +78,17 @@ def null_rows():
 
 
 def slope_rows():
+    seasonal = {"anomaly": "month", "detrend": True}
     for times in (120, 480):
-        for keywords in ({}, {"anomaly": "month", "detrend": True}):
-            gain, error = slope_errors(times, keywords)
-            yield times, _removed(keywords), f"{gain:.3f}", f"{error:.1%}"
+        modes = cloudy_field(times, 40, 50)
+        cases = [
+            ("travelling wave", travelling_wave(times), {}),
+            ("40 modes", modes, {}),
+            ("40 modes", modes, seasonal),
+        ]
+        for name, field, keywords in cases:
+            gain, error = slope_errors(field, keywords)
+            yield name, times, _removed(keywords), f"{gain:.3f}", f"{error:.1%}"
 
 
 def time_rows():
@@ -86,5 +105,9 @@ def _removed(keywords):
 def main():
     header = ["months", "lag-one correlation", "clouds", "removed", "any cell", "p < 0.05"]
     table(f"False alarms of regress, in {TRIALS} trials", header, null_rows())
-    table("Slopes with half under clouds", ["months", "removed", "size", "RMS error"], slope_rows())
+    table(
+        "Slopes with half under clouds",
+        ["field", "months", "removed", "size", "RMS error"],
+        slope_rows(),
+    )
     table("Seconds for ten modes of 365 x 100 x 100", ["field", "regress"], time_rows())

@@ -70,9 +70,10 @@ class Grouped(Mapping[Any, Any]):
         with replacing(path) as temporary:
             writable(self.to_dataset()).to_netcdf(temporary, engine="netcdf4")
             for number, result in enumerate(self.values()):
-                result.to_dataset().to_netcdf(
-                    temporary, "a", group=f"fit_{number}", engine="netcdf4"
-                )
+                own = result.to_dataset()
+                arrays = [k for k, v in own.data_vars.items() if v.dtype.kind in "fiub" and v.ndim]
+                checksums = {name: {"fletcher32": True} for name in arrays}
+                own.to_netcdf(temporary, "a", None, f"fit_{number}", "netcdf4", checksums)
 
     def to_dataset(self) -> xr.Dataset:
         """The patterns, the PCs and the shares of variance, stacked. It cannot be reopened."""
@@ -95,12 +96,12 @@ def grouped(method: Function) -> Function:
         if by is None:
             return method(*args, **kwargs)
         data = args[0] if args else kwargs.get("data")
-        first = next(iter(data.values()), None) if isinstance(data, dict) else data
+        first: Any = next(iter(data.values()), None) if isinstance(data, dict) else data
         dims = list(getattr(first, "dims", ()))
-        if by not in dims or not first.get_index(by).is_unique or not first.sizes[by]:  # type: ignore[union-attr]
+        if by not in dims or not first.get_index(by).is_unique or not first.sizes[by]:
             fault = f" must name one of the dimensions {dims}, with distinct labels, as in "
             raise InputError(Option("by", by), fault, Advice("by", "model"), ".")
-        return _for_each(method, by, first.get_index(by).tolist(), args, kwargs)  # type: ignore[union-attr]
+        return _for_each(method, by, first.get_index(by).tolist(), args, kwargs)
 
     return cast(Function, call)
 
@@ -115,17 +116,18 @@ def is_grouped(path: PathLike) -> bool:
 def open_grouped(path: PathLike, open_one: Callable[[Path], Any]) -> Grouped:
     """Each group is a whole saved result, and is opened as a file of its own."""
     options: Any = {"engine": "netcdf4", "lock": LOCK}
-    with xr.open_dataset(Path(path).expanduser(), **options) as root:
-        dim = json.loads(root.attrs[GROUPED_ATTR])
-        labels, results = root.get_index(dim).tolist(), {}
-    with tempfile.TemporaryDirectory() as folder:
-        for number, label in enumerate(labels):
-            own = Path(folder, f"fit_{number}")
-            raw = xr.load_dataset(
-                Path(path).expanduser(), group=own.name, decode_cf=False, **options
-            )
-            raw.to_netcdf(own, engine="netcdf4")
-            results[label] = open_one(own)
+    file, results = Path(path).expanduser(), {}
+    try:
+        with xr.open_dataset(file, **options) as root, tempfile.TemporaryDirectory() as folder:
+            dim = json.loads(root.attrs[GROUPED_ATTR])
+            for number, label in enumerate(root.get_index(dim).tolist()):
+                own = Path(folder, f"fit_{number}")
+                xr.load_dataset(file, group=own.name, decode_cf=False, **options).to_netcdf(
+                    own, engine="netcdf4"
+                )
+                results[label] = open_one(own)
+    except (LookupError, ValueError, RuntimeError, OSError) as error:
+        raise ValueError(f"{path} cannot be opened as grouped results: {error}") from error
     return Grouped(dim, results)
 
 

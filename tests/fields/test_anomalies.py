@@ -104,7 +104,7 @@ def test_a_month_that_a_cell_never_shows_comes_from_its_neighbours():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"anomaly": "week"}, "'month', 'dayofyear' or None"),
+        ({"anomaly": "week"}, "'month', 'dayofyear', 'harmonic' or None"),
         ({"base_period": "2001"}, "a start and an end"),
         ({"base_period": ("1950", "1960")}, "holds no sample"),
         ({"base_period": ("spring", "fall")}, "two dates"),

@@ -10,7 +10,7 @@ from scipy import signal
 import xeof
 from tests.support.fields import by_hand, cloudy, ocean, seasonal, westward
 from tests.support.noise import red_noise
-from tests.support.results import METHODS, reopened, suited
+from tests.support.results import reopened, suited
 
 FIELD = seasonal(120)
 BOX = (170, 210, 0, 50)
@@ -43,6 +43,12 @@ def test_a_season_of_days_must_be_covered_to_its_ends():
     assert_allclose(field.eof.pca(season="JJAS").reconstruct(), means)
     assert field[1:].eof.pca(season="JJAS").pcs.sizes["time"] == 3
     assert field[:-1].eof.pca(season="JJAS").pcs.sizes["time"] == 3
+
+
+def test_a_season_under_a_log_is_geometric_whatever_the_new_data_are_named():
+    result = np.exp(FIELD - 290).eof.pca(2, season="DJF", transform="log")
+    assert_allclose(result.patterns, FIELD.eof.pca(2, season="DJF").patterns)
+    assert_allclose(result.project(np.exp(FIELD - 290).rename("chl")), result.pcs)
 
 
 def test_a_clouded_month_does_not_alias_the_seasonal_cycle():
@@ -107,7 +113,7 @@ def test_standardizing_follows_the_filters():
     assert float(result.variance.sum()) == pytest.approx(12)
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", ["pca", "lseof", "dineof"])
 def test_project_repeats_the_preparation_even_when_reopened(method, tmp_path):
     field = suited(method, seasonal(240, trend=0.2)[:, 2:, 3:])
     keywords = {"season": "NDJFM", "band": (None, 8), "remove_global_mean": True, "detrend": True}

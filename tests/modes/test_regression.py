@@ -17,18 +17,18 @@ RESULT = FIELD.eof.pca(2)
 
 def test_slopes_are_those_of_least_squares_on_the_observed_values():
     field = cloudy(ocean(60, 5, 4, seed=3, land=False)).rename(lat="y")
-    maps = RESULT.regress(field.chunk(time=25, y=2)).sel(mode=2).isel(y=3, lon=1)
+    maps = FIELD.eof.pca(1).regress(field.chunk(time=25, y=2)).sel(mode=1).isel(y=3, lon=1)
     seen = field[:, 3, 1].dropna("time")
-    expected = stats.linregress(RESULT.pcs.sel(mode=2, time=seen.time), seen)
+    expected = stats.linregress(RESULT.pcs.sel(mode=1, time=seen.time), seen)
     assert_allclose([maps["slope"], maps["r"]], [expected.slope, expected.rvalue])
     assert maps["slope"].attrs["units"] == "K"
     xr.testing.assert_allclose(RESULT.regress(FIELD)["slope"], RESULT.patterns)
 
 
 @pytest.mark.parametrize("anomaly", ["month", "harmonic"])
-def test_a_baseline_fitted_under_clouds_does_not_shrink_the_slopes(anomaly):
-    result = seasonal(trend=1).eof.pca(1, anomaly=anomaly, detrend=True)
-    slopes = result.regress(cloudy(result.reconstruct(), 0.5)[10:])["slope"]
+def test_under_clouds_neither_the_baseline_nor_other_modes_sway_the_slopes(anomaly):
+    result = seasonal(120, trend=1).eof.pca(3, anomaly=anomaly, detrend=True)
+    slopes = result.regress(cloudy(result.reconstruct(), 0.4))["slope"]
     xr.testing.assert_allclose(slopes, result.patterns, atol=1e-6)
 
 
@@ -84,12 +84,12 @@ def test_each_cell_has_the_degrees_of_freedom_of_its_own_memory():
 
 @pytest.mark.parametrize("missing", [0, 0.5])
 def test_unrelated_red_noise_is_seldom_significant(missing):
-    # Each of 20 PCs against each of 20 fields is a trial.
+    # Each of 40 PCs against each of 10 fields is a trial.
     found = []
-    pcs = red_noise(150, 20, 0.6, seed=1)
-    result = (pcs * 2.0 ** -np.arange(20)).eof.pca(20)
-    for seed in range(2, 22):
-        maps = result.regress(thinned(red_noise(150, 40, 0.6, seed), missing, seed))
+    pcs = red_noise(300, 40, 0.6, seed=1)
+    result = (pcs * 0.8 ** np.arange(40)).eof.pca(40)
+    for seed in range(2, 12):
+        maps = result.regress(thinned(red_noise(300, 30, 0.6, seed), missing, seed))
         found.append(maps["significant"].any("x"))
     assert 0.02 <= np.mean(found) <= 0.08
 

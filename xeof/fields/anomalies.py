@@ -66,9 +66,9 @@ class Removal:
             + "s" * (self.anomaly == "harmonic"): self.anomaly,
             "trend": self.trend_origin is not None,
             "mean of each image": self.global_mean,
+            "standard deviation": self.standardize,
             f"periods under {shortest or 0:g}": shortest,
             f"periods over {longest or 0:g}": longest,
-            "standard deviation": self.standardize,
         }
         return ", ".join(name for name, on in removed.items() if on) or "nothing"
 

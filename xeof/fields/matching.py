@@ -126,7 +126,7 @@ def with_sample_dim(data: xr.DataArray, space: Sequence[Hashable], fit: Samples)
 def variables_for(layout: Layout, other: Any) -> list[xr.DataArray]:
     """The variable of `other` that goes with each part of a fit."""
     names = [part.name for part in layout.parts]
-    other = interpreted(merged(other, renames=layout.renames or {}), layout)
+    other = interpreted(merged(other, renames=layout.renames or {}), layout, True)
     if isinstance(other, xr.DataArray) and len(names) == 1:
         return [other]
     have = list(other.data_vars) if isinstance(other, xr.Dataset) else [other.name]
@@ -138,8 +138,11 @@ def variables_for(layout: Layout, other: Any) -> list[xr.DataArray]:
     return [other[name] for name in names]
 
 
-def interpreted(data: Any, fit: Layout) -> Any:
-    """New data as their producer means them, and as means of the fit's season if it has one."""
+def interpreted(data: Any, fit: Layout, is_fitted: bool = False) -> Any:
+    """New data as their producer means them, and as means of the fit's season if it has one.
+
+    If `is_fitted`, a DataArray is the fit's variable whatever its name.
+    """
     data, time = merged(data), fit.samples.dims[-1]
     if not isinstance(data, xr.DataArray | xr.Dataset):
         raise TypeError(
@@ -153,6 +156,8 @@ def interpreted(data: Any, fit: Layout) -> Any:
         return data
     names = data.data_vars if isinstance(data, xr.Dataset) else [data.name]
     logs = {part.name: "log" for part in fit.parts if part.log and part.name in names}
+    if is_fitted and isinstance(data, xr.DataArray) and fit.parts[0].log:
+        logs = {data.name: "log"}
     return in_season(along(data, time), time, season, {"transform": logs})
 
 

@@ -174,8 +174,8 @@ class Result(ModalResult[Data], of=ModesFit):
         --------
         >>> import xeof
         >>> field = xeof.datasets.beckers_rixen()
-        >>> matched = field["truth"].eof.pca(2).match(field["observed"].eof.rseof(4))
-        >>> bool((matched["pattern_correlation"] > 0.9).all())
+        >>> matched = field["truth"].eof.pca(2).match(field["noisy"].eof.pca(4))
+        >>> bool((matched["pattern_correlation"] > 0.99).all())
         True
         """
         if isinstance(other, Grouped):
@@ -363,7 +363,10 @@ class Result(ModalResult[Data], of=ModesFit):
             facts["season"] = f"means of {season}"
         facts |= reading_facts(layout)
         for part, removal in zip(layout.parts, removals, strict=True):
-            facts["removed" + f" from {part.name}" * (len(set(removals)) > 1)] = str(removal)
+            text = f"{removal}" + " (in days)" * (
+                bool(removal.band) and layout.samples.dates is not None
+            )
+            facts["removed" + f" from {part.name}" * (len(set(removals)) > 1)] = text
         facts["variance"] = self._shares()
         if rotation := self.fit.modes.rotation:
             power = f", power {rotation.power:g}" if rotation.power else ""

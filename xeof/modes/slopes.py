@@ -12,6 +12,8 @@ from xeof.linalg.masked import split_gaps
 LONGEST_LAG = 0.2
 """The share of a record over which autocorrelations are summed."""
 LEAST_INFLATION = 0.05
+VALUES_PER_MODE = 5
+"""A cell with fewer is fitted to one PC at a time."""
 
 
 def regressions(
@@ -22,22 +24,20 @@ def regressions(
     A cell and the PC both lose the terms of `design`, fitted at that cell's observations, which
     equals a joint fit. Autocorrelation inflates the variance of r by f = sum_k a(k) b(k), over lags
     of both signs (Bretherton et al. 1999). Here a is the PC's, and b the cell's with 0 in its gaps,
-    which allows for the pairs that they break. N observations are then worth N / f, and
-    r sqrt(v / (1 - r^2)) follows Student's t with v = N / f - 2. Cost, for each lag: O(log T) per
-    value, and where there are gaps one fit of the baseline for each mode.
+    which allows for the pairs that they break. With N observations and q terms,
+    r sqrt(v / (1 - r^2)) follows Student's t with v = (N - q) / f - 1. Cost, for each lag: O(log T)
+    per value, and where there are gaps one fit of the baseline for each mode.
     """
     from scipy.special import betainc
 
     reach = int(LONGEST_LAG * len(steps) / (1 + np.isinf(steps).sum()))
     slots = slots_of(np.minimum(steps, reach + 1), reach + 1)
     operands = {"terms": design.terms, "choice": PerCell(design.choice)}
-    slope, r, count, spare, *own = values.map(
+    slope, r, spare, *own = values.map(
         _regress, pcs=pcs, slots=slots, reach=reach, **operands
     ).cells
     inflation = np.concatenate([_pooled(*(each[cells] for each in own)) for cells in variables])
-    # The terms of a baseline also show in the autocorrelation, so each is charged only half.
-    worth = np.minimum((count - 1 + spare) / 2 / inflation, spare / np.minimum(inflation, 1))
-    freedom = np.maximum(worth - 1, 1)
+    freedom = np.maximum(spare / inflation - 1, 1)
     return slope, r, freedom, betainc(freedom / 2, 0.5, 1 - r**2)
 
 
@@ -75,8 +75,8 @@ def _pooled(whole: Array, first: Array, second: Array) -> Array:
 def _regress(
     block: Array, pcs: Array, terms: Sequence[Terms], choice: Array, slots: Array, reach: int
 ) -> Partial:
-    """The slope, r, the count, that less the terms, and the inflation: in all and in each half."""
-    found, design = np.empty((7, block.shape[1], pcs.shape[2], len(pcs))), Design(terms, choice)
+    """The slope, r, the count less the terms, and the inflation: in all and in each half."""
+    found, design = np.empty((6, block.shape[1], pcs.shape[2], len(pcs))), Design(terms, choice)
     for lag, series in enumerate(pcs):
         given = block + 0 * series[:, :1]
         values, seen = _residuals(given, design)
@@ -85,20 +85,35 @@ def _regress(
         # What is left of a constant cell is rounding.
         squares[(squares <= 1e-24 * np.nansum(given**2, axis=0)) | (spare < 2)] = np.nan
         cells = slice(1 if len(terms) == 1 and (seen == seen[:, :1]).all() else None)
-        gaps = 0 * given[:, cells]
-        for mode, pc in enumerate(series.T):
-            own = _residuals(pc[:, None] + gaps, design.of_cells(cells))[0]
-            size, product = np.einsum("ts,ts->s", own, own), np.einsum("ts,ts->s", own, values)
-            size[size <= 1e-12 * np.nansum(pc**2)] = np.nan
-            r = (product / np.sqrt(size * squares)).clip(-1, 1)
-            found[:4, :, mode, lag] = product / size + 0 * r, r, count, spare
-        plain = _residuals(series, Design(terms, np.zeros(series.shape[1], int)))[0]
-        links = _autocorrelation(plain, slots, reach)
+        gaps, raw = 0 * given[:, cells], np.nan_to_num(series)
+        own = (_residuals(pc[:, None] + gaps, design.of_cells(cells))[0] for pc in series.T)
+        normal = np.stack([each.T @ raw for each in own], axis=1)
+        size, products = np.einsum("skk->sk", normal), values.T @ raw
+        size = np.where(size > 1e-12 * (raw**2).sum(axis=0), size, np.nan)
+        r = (products / np.sqrt(size * squares[:, None])).clip(-1, 1)
+        plain = [_residuals(series, Design([own], np.zeros(len(raw.T), int)))[0] for own in terms]
+        whole = np.array([own.T @ own for own in plain])[choice]
+        ample = (spare >= VALUES_PER_MODE * len(raw.T))[:, None]
+        slope = np.where(ample, _as_if_complete(products, normal, whole), products / size)
+        found[:3, ..., lag] = slope + 0 * r, r, spare[:, None] + 0 * r
+        links = _autocorrelation(plain[0], slots, reach)
         middle = int(np.median(np.flatnonzero(np.isfinite(series[:, 0])))) + 1
-        for place, rows in enumerate([slice(None), slice(middle), slice(middle, None)], 4):
+        for place, rows in enumerate([slice(None), slice(middle), slice(middle, None)], 3):
             inflation = 2 * _autocorrelation(values[rows], slots[rows], reach).T @ links - 1
             found[place, ..., lag] = inflation.clip(LEAST_INFLATION) + 0 * found[1, ..., lag]
     return Partial(cells=tuple(found))
+
+
+def _as_if_complete(products: Array, normal: Array, whole: Array) -> Array:
+    """(cell, mode) slopes on each PC alone, free of the other PCs' leak through the gaps.
+
+    PCs that are unrelated over the record are not so over a cell's observations. So the cell is
+    fitted to all of them, by its `normal` matrix, and that fit is regressed on each over the
+    `whole` record. For a complete cell this changes nothing.
+    """
+    ridge = 1e-12 * (1 + np.trace(whole[0])) * np.eye(products.shape[1])
+    joint = np.linalg.solve(normal + ridge, products[..., None])
+    return (whole @ joint)[..., 0] / (np.einsum("skk->sk", whole) + 1e-300)
 
 
 def _residuals(values: Array, design: Design) -> tuple[Array, Array]:

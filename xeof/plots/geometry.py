@@ -55,8 +55,12 @@ def region_of(weights: xr.DataArray) -> dict[Hashable, Array]:
     A dimension is left whole if little would go, so that a global map stays one.
     """
     geometry, region = MapGeometry.of(weights), {}
-    for dim in geometry.dims if len(geometry.dims) == 2 else ():
+    if not (weights > 0).any():
+        return {}
+    for dim in geometry.dims if len(geometry.dims) == 2 or geometry.lon is not None else ():
         used = (weights > 0).any(set(weights.dims) - {dim}).values
+        if len(geometry.dims) == 1:
+            return {dim: np.flatnonzero(used)} if 1 < used.sum() <= CROPPED * len(used) else {}
         order, lon = grid.label_order(weights, dim), geometry.lon
         if lon is not None and lon.dims == (dim,):
             order = np.argsort(lon.values)

@@ -89,7 +89,7 @@ def _renames(arrays: Mapping[str, xr.DataArray], dims: Sequence[Hashable]) -> Re
             same = (new for new, rival in rivals.items() if rival.equals(labels))
             new = next(same, f"{old}_{name}" if rivals else old)
             rivals[new] = labels
-            own |= {old: new} if new != old else {}
+            own |= {old: str(new)} if new != old else {}
     return renames
 
 
