@@ -137,6 +137,21 @@ def test_the_overlap_is_used_however_months_are_stamped(method):
     xr.testing.assert_allclose(found.p_value, expected.p_value)
 
 
+@pytest.mark.parametrize(
+    "keywords", [{"band": (3, 20)}, {"remove_global_mean": True}, {"region": (150, 200, 0, 60)}]
+)
+def test_a_field_with_itself_gives_its_eofs_however_it_is_prepared(keywords):
+    found, expected = LEFT.eof.mca(LEFT, 2, **keywords).left, LEFT.eof.pca(2, **keywords)
+    xr.testing.assert_allclose(found.patterns, expected.patterns, atol=1e-9)
+    xr.testing.assert_allclose(found.homogeneous, expected.correlation(), atol=1e-9)
+
+
+def test_by_fits_each_label():
+    left = xr.concat([2 * LEFT, LEFT], xr.DataArray(["a", "b"], dims="model"))
+    found = left.eof.mca(RIGHT, 3, by="model").singular_values
+    np.testing.assert_allclose(found, np.outer([2, 1], fitted("mca").singular_values))
+
+
 def test_datasets_dask_members_and_keywords_by_side(tmp_path):
     def members(field):
         halves = [field[:30], field[30:].assign_coords(time=field["time"][:30])]

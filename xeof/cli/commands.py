@@ -82,7 +82,11 @@ def fill(paths: Sequence[str], **options: Any) -> None:
 
 @main.command()
 @shared.paths()
-@shared.modes("The number of modes. By default 10, or for dineof as many as help the fill.")
+@shared.modes(
+    "The number of modes, or a share of the variance such as 0.9. By default 10, or for dineof as "
+    "many as help the fill.",
+    shared.count_or_share,
+)
 @click.option(
     "--method",
     type=click.Choice(["pca", "dineof", "classic", "lseof", "rseof", *COUPLED, *WAVES]),
@@ -91,6 +95,7 @@ def fill(paths: Sequence[str], **options: Any) -> None:
 @shared.dynamics
 @shared.reading
 @shared.analysis
+@shared.preparation
 @shared.filling
 @shared.running
 def eofs(paths: Sequence[str], method: str | None, **options: Any) -> None:
@@ -106,6 +111,10 @@ def eofs(paths: Sequence[str], method: str | None, **options: Any) -> None:
         refuse(options, [key] * (method not in methods), f"without --method {' or '.join(methods)}")
     if method in COUPLED and not any(options[key] for key in ("other", "other_var", "other_box")):
         raise click.UsageError(f"{method} needs a second field, as in --other slp.nc.")
+    if options["by"] and paths[-1].endswith(".zarr"):
+        raise click.UsageError("--by writes NetCDF. Name OUT so, as in eofs.nc.")
+    if options["season"] or options["by"]:
+        refuse(options, ["clouds"], "with --season or --by")
     job = Job(paths, options)
     fields, given = job.pair() if method in COUPLED else ([job.source.data], job.keywords())
     given |= {} if method == "pca" else {"progress": job.progress}
@@ -118,9 +127,16 @@ def eofs(paths: Sequence[str], method: str | None, **options: Any) -> None:
     )
     result = fit(*fields, options["n"], **given)
     job.summarize(result)
-    model = result.without_field() if isinstance(result, xeof.FilledResult) else result
-    job.write(model.to_dataset())
+    if isinstance(result, xeof.Grouped):
+        result.map(_without_field).to_netcdf(paths[-1])
+        job.say(f"wrote {paths[-1]}")
+    else:
+        job.write(_without_field(result).to_dataset())
     job.plot(result.plot)
+
+
+def _without_field(result: xeof.Result) -> xeof.Result:
+    return result.without_field() if isinstance(result, xeof.FilledResult) else result
 
 
 @main.command()

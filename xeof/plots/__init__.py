@@ -4,7 +4,7 @@ from xeof.plots.comparison import comparison, reconstructions
 from xeof.plots.dynamics import phase_diagram
 from xeof.plots.filling import snapshot, validation
 from xeof.plots.maps import draw_map
-from xeof.plots.modes import patterns, pcs, scree
+from xeof.plots.modes import patterns, pcs, regression, scree
 from xeof.plots.overview import summary
 from xeof.plots.text import plain_text
 
@@ -16,6 +16,7 @@ __all__ = [
     "phase_diagram",
     "plain_text",
     "reconstructions",
+    "regression",
     "scree",
     "snapshot",
     "summary",

@@ -33,6 +33,7 @@ from xeof.fields.anomalies import removals_of
 from xeof.fields.labels import Labels, describe, numbering
 from xeof.fields.loading import load_field
 from xeof.fields.sampling import sample_cells
+from xeof.grouping import grouped
 from xeof.modes.fit import DEFAULT_MODES, count_modes
 from xeof.modes.pearson import correlations
 from xeof.parameters import Rule, checked, one_seed, whole
@@ -60,6 +61,7 @@ class Side:
     basis: Basis | None = None
 
 
+@grouped
 @checked(n=COUNT, permutations=whole(19, example=199))
 @single_threaded_blas()
 def mca(
@@ -103,6 +105,7 @@ def mca(
     return _result(sides, total, permutations, keywords)
 
 
+@grouped
 @checked(n=COUNT, n_pcs=N_PCS, permutations=whole(19, example=199))
 @single_threaded_blas()
 def cca(

@@ -69,7 +69,7 @@ class CouplingTest:
         own = Surrogates.of(series, self.steps, self.terms, rng)
         y, terms = (
             dct(other, axis=0, norm="ortho") if own.waves is None else own.waves.T @ other
-            for other in (self._leading(self.held, 1), orth(self.terms.matrix()))
+            for other in (self._leading(self.held, 1), orth(self.terms.span()))
         )
         return own.amplitudes.astype(np.float64), y, terms
 

@@ -26,6 +26,7 @@ from xeof.engine import single_threaded_blas
 from xeof.fields.anomalies import removals_of
 from xeof.fields.labels import refuse_taken
 from xeof.fields.loading import Field, load_field
+from xeof.grouping import grouped
 from xeof.linalg.masked import sample_equations, unpack
 from xeof.linalg.svd import Modes, leading_modes
 from xeof.messages import Advice, InputError, Option
@@ -46,6 +47,7 @@ def _are_lags(lags: Any) -> bool:
 LAGS = Rule("a whole number from 1 up, or lags that rise from 0", _are_lags, DEFAULT_LAGS)
 
 
+@grouped
 @checked(padding=choice("predict", "exp", None), n=whole(1, example=3))
 @single_threaded_blas()
 def hilbert(
@@ -90,6 +92,7 @@ def hilbert(
     return ComplexResult(_complex_record(own, ComplexFit, modes, period=period))
 
 
+@grouped
 @checked(lags=LAGS, n=whole(1, example=3))
 @single_threaded_blas()
 def extended(
@@ -163,6 +166,7 @@ def extended(
     return ExtendedResult(replace(fit, layout=layout, modes=labelled))
 
 
+@grouped
 @checked(n=whole(2, example=6))
 @single_threaded_blas()
 def pop(data: Data, n: int | None = None, **keywords: Unpack[Keywords]) -> POPResult[Data]:
