@@ -1,7 +1,7 @@
 """Figures of results. Each function draws on the `ax` it is given, or on a new figure."""
 
 from xeof.plots.comparison import comparison, reconstructions
-from xeof.plots.dynamics import phase_diagram
+from xeof.plots.dynamics.phases import phase_diagram
 from xeof.plots.filling import snapshot, validation
 from xeof.plots.maps import draw_map
 from xeof.plots.modes import patterns, pcs, scree

@@ -12,7 +12,7 @@ from xeof.engine import Array
 from xeof.fields.labels import describe
 from xeof.modes.projection import project, reconstruct
 from xeof.parameters import Data, checked, choice
-from xeof.plots.dynamics import coupled_summary, side_summary
+from xeof.plots.dynamics.summaries import coupled_summary, side_summary
 from xeof.plots.types import Figure
 from xeof.results import BaseResult, Facts
 

@@ -14,7 +14,7 @@ from xeof.engine import Array
 from xeof.fields.labels import Maps
 from xeof.modes.projection import project
 from xeof.parameters import Data
-from xeof.plots.dynamics import complex_summary, extended_summary
+from xeof.plots.dynamics.summaries import complex_summary, extended_summary
 from xeof.plots.types import Figure
 from xeof.results import Facts
 

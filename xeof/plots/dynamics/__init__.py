@@ -1,0 +1,1 @@
+"""Figures of coupled and propagating modes."""
