@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,7 @@ CONNECT_SECONDS = 10
 READING = ("dim", "box", "period", "keep", "grid", "missing_value", "valid_range")
 PASSED_ON = (
     *("standardize", "anomaly", "base_period", "detrend"),
+    *("season", "band", "remove_global_mean", "region", "by"),
     *("seed", "bounds", "tol", "max_iter", "min_coverage", "max_gap"),
 )
 """Options that are keywords of the same names."""
@@ -37,7 +39,7 @@ class Job:
         outputs = list(filter(None, [self.output, options["plot"], options.get("save_model")]))
         others = [
             *options["mask"],
-            *filter(None, map(options.get, ("clouds", "model", "truth", "grid"))),
+            *filter(None, map(options.get, ("clouds", "model", "truth", "grid", "other"))),
         ]
         check_outputs(outputs, inputs, others, options["overwrite"])
         if any(path.suffix == ".zarr" for path in outputs):
@@ -50,6 +52,7 @@ class Job:
             from distributed import Client
 
             self.context.with_resource(Client(options["scheduler"], timeout=CONNECT_SECONDS))
+        self.inputs = inputs
         self.source = self.read(inputs, var=options["var"], mask=options["mask"], model=self.model)
 
     @property
@@ -61,10 +64,23 @@ class Job:
         lazy = True if self.options["scheduler"] else None
         return read_input(paths, lazy=lazy, progress=self.progress, **choices)
 
-    def keywords(self) -> dict[str, Any]:
-        """Those of a method, as far as options were given for them."""
+    def pair(self) -> tuple[list[Any], dict[str, Any]]:
+        """Two fields and their keywords. Of the options for reading, only times hold for both."""
+        options, left = self.options, self.source
+        own: dict[str, Any] = {"var": options["other_var"], "box": options["other_box"]}
+        if options["other"]:
+            own |= {"keep": (), "grid": None, "missing_value": (), "valid_range": None}
+        right = self.read([options["other"]] if options["other"] else self.inputs, **own)
+        sides = {
+            "dim": {"left": left.dims, "right": right.dims},
+            "mask": {"left": left.mask, "right": right.mask},
+        }
+        return [left.data, right.data], self.keywords(right.names) | sides
+
+    def keywords(self, others: Sequence[Any] = ()) -> dict[str, Any]:
+        """Those of a method, as far as options were given. `others` name a second field."""
         source, options = self.source, self.options
-        for name in set(options["log_var"]) - set(source.names):
+        for name in set(options["log_var"]) - {*source.names, *others}:
             raise click.UsageError(f"--log-var {name} is not among the variables {source.names}.")
         given = {key: options[key] for key in PASSED_ON if options.get(key) is not None}
         if options["clouds"]:
@@ -87,7 +103,7 @@ class Job:
         if not self.options["quiet"]:
             click.echo(text)
 
-    def summarize(self, result: xeof.Result) -> None:
+    def summarize(self, result: Any) -> None:
         self.say(result.describe(spell))
 
     def write(self, dataset: xr.Dataset, path: Path | None = None) -> None:
@@ -98,8 +114,17 @@ class Job:
                     from dask.diagnostics import ProgressBar
 
                     stack.enter_context(ProgressBar(minimum=1, out=sys.stderr))
-                self.source.write(dataset, path, self.context.obj, self.options["for_cdo"])
+                self._source_of(dataset).write(
+                    dataset, path, self.context.obj, self.options["for_cdo"]
+                )
             self.say(f"wrote {path}")
+
+    def _source_of(self, output: xr.Dataset) -> Input:
+        """The input, less any bounds that no longer fit, as those of months do not fit seasons."""
+        record = self.source.record
+        changed = {dim for dim, size in output.sizes.items() if record.sizes.get(dim, size) != size}
+        along = {name for name, own in record.variables.items() if changed & {*own.dims}}
+        return replace(self.source, record=record.drop_vars(along - {*self.source.names}))
 
     def plot(self, draw: Callable[[], Any]) -> None:
         if path := self.options["plot"]:
@@ -118,7 +143,7 @@ def refuse(options: Mapping[str, Any], keys: Sequence[str], reason: str) -> None
 def _model(path: Path) -> xeof.Result:
     model = xeof.open_result(path, chunks={})
     if not isinstance(model, xeof.Result):
-        raise click.UsageError(f"{path} holds no EOFs. Save a model with xeof eofs.")
+        raise click.UsageError(f"{path} holds no plain EOFs. Save a model with xeof eofs.")
     return model
 
 
