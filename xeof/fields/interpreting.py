@@ -33,7 +33,8 @@ def reshaped(data: Data) -> Data:
 
 def with_dates(data: xr.Dataset) -> xr.Dataset:
     """Make coordinates of the variables that date a dimension which has no dates, as WRF's do."""
-    series = [name for name, own in data.data_vars.items() if own.ndim == 1]
+    edges = described_by(data, rules.BOUNDS_ATTRS)
+    series = [name for name, own in data.data_vars.items() if own.ndim == 1 and name not in edges]
     named = [name for name in series if cf.matches(rules.DATE_NAMES, name)]
     undated = {d for d in {data[name].dims[0] for name in named} if cf.dates_along(data, d) is None}
     trial = data.set_coords([name for name in named if data[name].dims[0] in undated])
