@@ -2,7 +2,6 @@
 
 import inspect
 import json
-import tempfile
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import suppress
 from functools import wraps
@@ -113,22 +112,15 @@ def is_grouped(path: PathLike) -> bool:
     return False
 
 
-def open_grouped(path: PathLike, open_one: Callable[[Path], Any]) -> Grouped:
-    """Each group is a whole saved result, and is opened as a file of its own."""
-    options: Any = {"engine": "netcdf4", "lock": LOCK}
-    file, results = Path(path).expanduser(), {}
+def open_grouped(path: PathLike, open_one: Callable[[str], Any]) -> Grouped:
+    """Each group is a whole saved result, which `open_one` opens by the group's name."""
     try:
-        with xr.open_dataset(file, **options) as root, tempfile.TemporaryDirectory() as folder:
+        with xr.open_dataset(Path(path).expanduser(), engine="netcdf4", lock=LOCK) as root:
             dim = json.loads(root.attrs[GROUPED_ATTR])
-            for number, label in enumerate(root.get_index(dim).tolist()):
-                own = Path(folder, f"fit_{number}")
-                xr.load_dataset(file, group=own.name, decode_cf=False, **options).to_netcdf(
-                    own, engine="netcdf4"
-                )
-                results[label] = open_one(own)
+            labels = root.get_index(dim).tolist()
     except (LookupError, ValueError, RuntimeError, OSError) as error:
         raise ValueError(f"{path} cannot be opened as grouped results: {error}") from error
-    return Grouped(dim, results)
+    return Grouped(dim, {label: open_one(f"fit_{number}") for number, label in enumerate(labels)})
 
 
 def _for_each(

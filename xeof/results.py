@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Generic
 
 import xarray as xr
 
-from xeof.fields.cf import vector_groups
+from xeof.fields.cf.variables import vector_pairs
 from xeof.fields.layout import Layout
 from xeof.files.raw import PathLike
 from xeof.files.saved import load, save, to_dataset
@@ -145,12 +145,12 @@ class ModalResult(BaseResult, Generic[Data]):
 
 def reading_facts(layout: Layout) -> Facts:
     """What was made of the input without being asked: values dropped, and variables paired."""
-    facts, parts, groups = Facts(), layout.parts, vector_groups(layout.parts)
+    facts, parts = Facts(), layout.parts
     for part in (part for part in parts if part.dropped):
         counts = (f"{count:,} values by {reason}" for reason, count in part.dropped.items())
         facts["dropped" + f" from {part.name}" * layout.is_dataset] = "; ".join(counts)
-    if pairs := [(parts[own], parts[at]) for at, own in enumerate(groups) if own != at]:
-        names = "; ".join(f"{first.name} and {second.name}" for first, second in pairs)
+    if pairs := vector_pairs(parts):
+        names = "; ".join(f"{parts[east].name} and {parts[north].name}" for east, north in pairs)
         facts["vectors"] = f"{names}, with one scale for both components"
     return facts
 
@@ -166,7 +166,9 @@ def open_result(path: PathLike, chunks: Any = None) -> Any:
     ...     xeof.open_result(f"{folder}/fit.nc").n
     3
     """
-    if is_grouped(path):
-        return open_grouped(path, open_result)
-    fit = load(path, chunks)
-    return BaseResult._views[type(fit)](fit)
+
+    def view(group: str | None = None) -> BaseResult:
+        fit = load(path, chunks, group)
+        return BaseResult._views[type(fit)](fit)
+
+    return open_grouped(path, view) if is_grouped(path) else view()

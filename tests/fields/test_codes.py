@@ -55,6 +55,7 @@ def test_codes_go_and_real_values_past_a_stale_limit_stay():
         (FULL - 10).clip(0) ** 3,
         (FULL / 14).clip(0.6, 0.9).where(FULL > 9, 0),
         (FULL > 10) * 100.0,
+        (FULL / 5).round().where(FULL < 13, 25),
     ],
 )
 def test_long_tails_zeros_and_classes_are_data(real):
@@ -99,7 +100,7 @@ SCALES = {
     "ancillary": ("grade", 1, 4, {"flag_values": [1, 3, 4], "flag_meanings": "PASS SUSPECT FAIL"}),
     "bits": ("grade", 1, 5, {"flag_masks": [1, 4], "flag_meanings": "night invalid"}),
     "Argo": ("sst_QC", b"1", b"4", {"conventions": "Argo reference table 2"}),
-    "reversed": ("quality_level", 0, 1, {"flag_values": [0, 1], "flag_meanings": "good bad"}),
+    "reversed": ("quality_level", 0, 1, {"flag_values": [0, 1], "flag_meanings": "nominal bad"}),
 }
 
 
@@ -164,3 +165,17 @@ def test_a_mask_that_leaves_no_gap_is_taken_for_one_of_quality():
         FULL.eof.dineof(1, mask=FULL.copy(data=~GAPS))
     with warnings.catch_warnings(action="error"):
         FULL.where(~GAPS).eof.dineof(1, mask=FULL > 8)
+
+
+def test_limits_in_packed_units_may_be_floats_and_the_ends_of_a_type_vouch_for_nothing():
+    packed = (FULL * 100).round().where(~GAPS, 30000).fillna(30000).astype("i2")
+    attrs = {"scale_factor": 0.01, "add_offset": 273.0, "valid_range": np.array([-300.0, 4500])}
+    assert observed(packed.assign_attrs(attrs)).count() == FULL.where(~GAPS).count()
+    with pytest.raises(ValueError, match="undeclared"):
+        coded([-999]).assign_attrs(valid_range=np.array([-32767.0, 32767])).eof.dineof(1)
+
+
+def test_a_variable_that_is_named_is_a_field(tmp_path):
+    xr.Dataset({"sst": FULL, "sses_bias": FULL / 9}).to_netcdf(tmp_path / "in.nc")
+    xeof_command("eofs", tmp_path / "in.nc", tmp_path / "out.nc", "--var", "sst,sses_bias")
+    assert list(xeof.open_result(tmp_path / "out.nc").patterns) == ["sst", "sses_bias"]

@@ -119,3 +119,24 @@ def test_era5t_is_part_of_the_record(tmp_path):
     split.transpose("time", ...).to_netcdf(tmp_path / "b.nc")
     xeof_command("eofs", tmp_path, tmp_path / "out.zarr", "-n", 2)
     xr.testing.assert_allclose(xeof.open_result(tmp_path / "out.zarr").pcs, FIELD.eof.pca(2).pcs)
+
+
+def test_a_coarser_date_does_not_replace_the_time():
+    counted = labelled(np.arange(48.0))
+    trend = counted.assign_coords(year=("time", YEAR)).eof.pca(2, detrend=True).trend
+    xr.testing.assert_equal(trend, counted.eof.pca(2, detrend=True).trend)
+
+
+def test_the_coverage_of_a_whole_year_does_not_date_one_step():
+    attrs = {"time_coverage_start": "2000-01-01", "time_coverage_end": "2000-12-31"}
+    april = FIELD[3:4].to_dataset().assign_attrs(attrs)
+    np.testing.assert_allclose(PLAIN.project(april), PLAIN.pcs[3:4])
+
+
+def test_six_hourly_means_stamped_at_their_end_keep_their_day(tmp_path):
+    edges = xr.date_range("2000-01-01", periods=49, freq="6h").values
+    data = labelled(edges[1:], bounds="edges").to_dataset()
+    data["time"].encoding["units"] = "hours since 2000-01-01"
+    data.assign(edges=(("time", "nv"), np.c_[edges[:-1], edges[1:]])).to_netcdf(tmp_path / "in.nc")
+    record = xeof.open_files(tmp_path, period=("2000-01-02", "2000-01-02"))
+    assert record["time"].dt.hour.values.tolist() == [6, 12, 18, 0]

@@ -101,7 +101,7 @@ def test_a_term_of_a_vertical_coordinate_is_a_field():
     [
         ("u850 u200", None),
         ("u850 v200", None),
-        ("u850 u200 v200 v850", "u850 and v850; u200 and v200"),
+        ("u850 u200 v200 v850", "u200 and v200; u850 and v850"),
         ("ulow uhigh vlow vhigh", "ulow and vlow; uhigh and vhigh"),
         ("uwest vsouth", "uwest and vsouth"),
     ],

@@ -53,8 +53,8 @@ class Completed:
         if filled:
             recipe = DINEOF if filtered else replace(DINEOF, algorithm=Unfiltered())
             with progress_bar(keywords["progress"], call) as bar:
-                request = recipe.request(field, None, keywords, bar.update)
-                values = LowRank.fit(field, request)[0].view(field)
+                request = recipe.request(field.everywhere, None, keywords, bar.update)
+                values = LowRank.fit(field.everywhere, request)[0].view(field)
         if len(rows) < values.n_samples:
             values = values.then(_hide, hidden=~np.isin(np.arange(values.n_samples), rows))
         anomalies = Anomalies.of(field, removals_of(field.layout, keywords), values)

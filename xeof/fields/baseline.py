@@ -154,13 +154,18 @@ def _fit_terms(block: Array, terms: Terms, design: Array) -> Partial:
     The slope is fitted to departures from the group means, which equals a joint least-squares fit
     (the Frisch-Waugh theorem), so a trend does not leak into the seasonal cycle.
     """
+    plain = terms.is_mean and terms.base is None and terms.center
     # Sums about one of the cell's own values lose no digits, and leave a constant cell exactly 0.
-    origin = np.fmax.reduce(block, axis=0)
-    values, seen = split_gaps(block - origin)
-    count = np.maximum(seen.sum(axis=0), 1).astype(np.float64)
-    values = values.astype(np.float64, copy=False)
+    if plain and len(block) and not np.isnan(block).any():
+        origin, count = block[0], np.full(block.shape[1], float(len(block)))
+        values = np.subtract(block, origin, dtype=np.float64)
+    else:
+        origin = np.fmax.reduce(block, axis=0)
+        values, seen = split_gaps(block - origin)
+        count = np.maximum(seen.sum(axis=0), 1).astype(np.float64)
+        values = values.astype(np.float64, copy=False)
     squares = np.einsum("ts,ts->s", values, values)
-    if terms.is_mean and terms.base is None and terms.center:
+    if plain:
         mean = np.ones(len(values)) @ values / count
         left = np.maximum(squares - count * mean**2, 0)
         return Partial(cells=((mean + origin)[:, None], _spread(left, count)))

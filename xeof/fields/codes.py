@@ -17,6 +17,8 @@ from xeof.fields.cf import matches, rules
 MOST_CODES, MOST_CODES_PAST_A_LIMIT = 8, 64
 PROBED_VALUES = 2048
 REPEATS = 3
+FEWEST_OTHERS = 10
+"""Among fewer distinct values, such as classes or small counts, any may lie far from the rest."""
 GAPS = {(True, True): 0.25, (True, False): 1, (False, True): 5, (False, False): 1e4}
 """By whether codes look made up and are repeated: their least distance, in ranges of the data."""
 JUST_PAST = 0.1
@@ -94,7 +96,8 @@ class Suspects:
         made_up = self._made_up(codes[-1:])
         if made_up and codes.max() <= -99 and nearest >= 0:
             return np.inf
-        if not made_up and not (side * self.varying >= side * codes[-1]).any():
+        harmless = not (side * self.varying >= side * codes[-1]).any()
+        if not made_up and (harmless or len(tails.values) - count < FEWEST_OTHERS):
             return 0
         return abs(codes[-1] - nearest) / GAPS[made_up, tails.are_repeated(count)]
 

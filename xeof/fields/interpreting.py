@@ -71,7 +71,8 @@ def _with_spans(data: xr.Dataset, dim: Hashable) -> xr.Dataset:
     spans = dates.spans_of(data, dim)
     if spans is None and data.sizes[dim] == 1:
         start, end = dates.coverage_of(data.attrs)
-        spans = np.array([start]), np.array([end])
+        # One step may have been cut from a long record, and have kept its attributes.
+        spans = (np.array([start]), np.array([end])) if end - start <= 32 * dates.SLACK else None
     return data if spans is None else with_middles(data, dim, *spans)
 
 

@@ -15,7 +15,7 @@ from xeof.fields.cf.quality import FAILED, is_among, rejections
 from xeof.fields.codes import Tails, probe
 from xeof.fields.interpreting import interpret, own_coords
 from xeof.fields.layout import Layout, Part
-from xeof.fields.preparing.merging import for_merged, merged
+from xeof.fields.preparing.merging import for_merged, is_dict, merged
 from xeof.fields.preparing.region import in_region
 from xeof.fields.preparing.seasons import seasonal_means
 from xeof.fields.samples import Samples
@@ -88,6 +88,12 @@ class Field(Images):
     """Each cell's share of its variable's area, even outside any `region`."""
 
     @property
+    def everywhere(self) -> "Field":
+        """Without its `region`, which says where EOFs are taken, and not where gaps are filled."""
+        whole = self.whole_area
+        return self if whole is None else replace(self, area=whole / whole.mean())
+
+    @property
     def per_sample(self) -> Array:
         return np.sum([source.per_sample for source in self.sources], axis=0)
 
@@ -125,6 +131,8 @@ def variables_of(data: Data, dim: Dims) -> tuple[list[xr.DataArray], tuple[Hasha
 
 def load_field(data: Data, keywords: LoadKeywords, fewest: int = 2) -> Field:
     """The data as a matrix, or their seasonal means if `season` is given."""
+    if is_dict(data) and keywords.get("season"):
+        return load_field(*_each_in_season(data, keywords), fewest)
     data = merged(data, keywords.get("dim"))
     given = for_merged(keywords, data)
     if given.get("by") is not None:
@@ -136,11 +144,22 @@ def load_field(data: Data, keywords: LoadKeywords, fewest: int = 2) -> Field:
     return _load_field(data, given, fewest)
 
 
+def _each_in_season(fields: Any, keywords: Any) -> tuple[Any, Any]:
+    """The fields of a dict may differ in their time steps, so each is averaged on its own."""
+    means, keys = {}, ("mask", "transform")
+    options = (by_variable(keywords.get(key), key, list(fields)) for key in keys)
+    for (name, field), *own in zip(fields.items(), *options, strict=True):
+        _, dims, field = variables_of(field, keywords.get("dim"))
+        time = Samples.of(field, dims).dims[-1]
+        means[name] = in_season(field, time, keywords["season"], dict(zip(keys, own, strict=True)))
+    return means, keywords | {"season": None, "mask": None}
+
+
 def in_season(data: Data, time: Hashable, season: str, keywords: Any) -> Data:
     """The seasonal means of what the keywords `mask` and `transform` make of the data."""
     own = {key: keywords.get(key) for key in ("mask", "transform")}
     field = _load_field(data, own | {"dim": time}, 1)
-    return seasonal_means(field.data, field.layout, field.values, season)
+    return seasonal_means(field.data, field.layout, field.values, field.per_sample > 0, season)
 
 
 def _load_field(data: Data, keywords: Any, fewest: int) -> Field:

@@ -151,8 +151,9 @@ class Samples:
             season = np.rint(season * fitted_last / last).astype(np.intp)
             season = np.minimum(season, fitted.n_seasons - 1)
         if (far := _far_from(fitted.season, season, fitted.n_seasons)).size:
+            part = "dayofyear" if anomaly == "harmonic" else anomaly
             raise ValueError(
-                f"The fit has no climatology for {anomaly} {far[0] + 1}, which its record never "
+                f"The fit has no climatology for {part} {far[0] + 1}, which its record never "
                 "samples. Keep to its seasons, as with other.sel(time=other.time.dt.season == "
                 "'DJF'), or use project(other, center='own')."
             )

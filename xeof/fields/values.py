@@ -20,6 +20,7 @@ DEFAULT_FILLS = {
     **{"i2": -32767, "i4": -2147483647, "i8": -9223372036854775806},
     **{"u2": 65535, "u4": 4294967295, "f4": 9.969209968386869e36},
 }
+TYPE_ENDS = (32767, 32768, 65535, 2**31 - 1, 2**31)
 
 
 def label(variable: xr.DataArray) -> str:
@@ -96,8 +97,8 @@ def codes_in(
         values, apart = count().values, suspects.apart(count())
         if ((values >= low) & (values <= high)).any():
             # A limit has settled the values on its side, one way or the other.
-            middle = np.median(np.setdiff1d(values, apart))
-            _refuse_undeclared(variable, apart[np.isinf(np.where(apart < middle, low, high))])
+            middle, ends = np.median(np.setdiff1d(values, apart)), _meant_limits(variable)
+            _refuse_undeclared(variable, apart[np.isinf(np.where(apart < middle, *ends))])
         else:
             codes = apart
     if log and not codes.size and probed[0] <= 0:
@@ -156,11 +157,28 @@ def valid_range(variable: xr.DataArray) -> tuple[float, float]:
     return float(limits[0]), float(limits[1])
 
 
+def _meant_limits(variable: xr.DataArray) -> list[float]:
+    """`valid_range`, but for the ends of an integer type, and limits whose packing was lost."""
+    given = (variable.attrs.get(key) for key in ("valid_range", "valid_min", "valid_max"))
+    packed = any(np.asarray(own).dtype in ("i1", "u1", "i2", "u2") for own in given)
+    lost = packed and np.dtype(variable.encoding["dtype"]).kind == "f"
+    scale, offset = _packing(variable)
+    return [
+        np.inf if lost or np.isin(np.rint(abs((end - offset) / scale)), TYPE_ENDS) else end
+        for end in valid_range(variable)
+    ]
+
+
 def _unpacked(variable: xr.DataArray, attribute: Any) -> Array:
     """Numbers of the packed type are packed too. Many producers give floats for unpacked ones."""
     numbers, (scale, offset) = numbers_in(attribute), _packing(variable)
     if numbers.dtype.kind == "f" and not isinstance(attribute, str):
-        return numbers.astype(np.float64)
+        stored = np.dtype(variable.encoding.get("dtype", float))
+        reach = 2.0 ** (8 * stored.itemsize) if stored.kind in "iu" else np.inf
+        # But a whole number that the packed type could never give, yet can hold, is packed.
+        beyond = (abs((numbers - offset) / scale) > reach).any() and (abs(numbers) < reach).all()
+        if not (beyond and (numbers % 1 == 0).all()):
+            return numbers.astype(np.float64)
     if numbers.dtype.kind == "i" and str(variable.encoding.get("_Unsigned")).lower() == "true":
         numbers = numbers.astype(f"u{np.dtype(variable.encoding['dtype']).itemsize}")
     return numbers.astype(np.float64) * scale + offset

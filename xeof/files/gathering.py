@@ -85,7 +85,10 @@ def _flattened(path: Path, root: Raw, groups: dict[str, Raw], wanted: Sequence[H
         if fields:
             fault = f"{path} holds {fields} in groups. Choose one, as in "
             raise InputError(fault, Advice("variables", fields[:1]), ".")
-    return Raw(variables, root.attrs)
+    attrs = dict(root.attrs)
+    for raw in order if chosen else groups.values():
+        attrs = {key: raw.attrs[key] for key in rules.COVERAGE if key in raw.attrs} | attrs
+    return Raw(variables, attrs)
 
 
 def _with_grid(path: Path, raw: Raw, grid: xr.Dataset) -> Raw:

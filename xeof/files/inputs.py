@@ -9,7 +9,7 @@ import numpy as np
 import xarray as xr
 
 from xeof.fields import cf
-from xeof.fields.cf.rules import DERIVED
+from xeof.fields.cf.rules import CHOSEN, DERIVED
 from xeof.fields.cf.variables import described_by
 from xeof.fields.interpreting import own_coords
 from xeof.fields.labels import applied_members
@@ -124,6 +124,7 @@ def read_input(
         if name in record.coords or not set(dims) <= set(record[name].dims):
             raise InputError(Option("var", name), f" is not a field along {list(dims)}.")
         record[name] = _screened(record[name], missing_value, valid_range)
+        record.variables[name].encoding[CHOSEN] = True
     if len(mask) not in (0, 1, len(names)):
         raise InputError(Option("mask", mask), f" must be one mask, or one for each of {names}.")
     masks = {}

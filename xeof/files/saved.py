@@ -82,12 +82,12 @@ def save(fit: Fit, path: PathLike) -> None:
     write_netcdf(to_dataset(fit), path, {"fletcher32": True})
 
 
-def load(path: PathLike, chunks: Any = None) -> Fit:
+def load(path: PathLike, chunks: Any = None, group: str | None = None) -> Fit:
     """The record in a file of any version so far. With `chunks` its arrays stay on disk."""
     file = Path(path).expanduser()
     if not file.exists():
         raise FileNotFoundError(f"{path} does not exist.")
-    with opened(file) as raw:
+    with opened(file, group) as raw:
         attrs, names = raw.attrs, list(map(str, raw.variables))
     if VERSION_ATTR not in attrs or MANIFEST_ATTR not in attrs:
         raise ValueError(
@@ -102,7 +102,8 @@ def load(path: PathLike, chunks: Any = None) -> Fit:
         )
     try:
         manifest = json.loads(attrs[MANIFEST_ATTR])
-        dataset = _read(file, chunks, {name: manifest["times"].get(name, "") for name in names})
+        times = {name: manifest["times"].get(name, "") for name in names}
+        dataset = _read(file, group, chunks, times)
         for step in STEPS[version - 1 :]:
             manifest = step(manifest, dataset)
         fit = _Decoder(dataset, manifest).decode(manifest["record"], Fit)
@@ -275,7 +276,7 @@ def _expect(value: Any, kind: Any) -> Any:
     return value
 
 
-def _read(file: Path, chunks: Any, times: Mapping[str, str]) -> xr.Dataset:
+def _read(file: Path, group: str | None, chunks: Any, times: Mapping[str, str]) -> xr.Dataset:
     """Only what was a time is decoded: numbers "in days" or "months since" stay numbers."""
     engine: Any = (
         {"engine": "zarr", "consolidated": False}
@@ -284,6 +285,7 @@ def _read(file: Path, chunks: Any, times: Mapping[str, str]) -> xr.Dataset:
     )
     dataset = (xr.load_dataset if chunks is None else xr.open_dataset)(
         file,
+        group=group,
         chunks=chunks,
         decode_times={name: _time_coder(kind) for name, kind in times.items()},
         decode_timedelta={name: _duration_coder(kind) for name, kind in times.items()},

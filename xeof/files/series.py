@@ -42,7 +42,8 @@ class Series:
         self.first, self.contents = path, contents
         self.sizes = _space(raw, contents)
         own = {name: contents.unvarying(raw, name) for name in contents.static}
-        self.grid = {name: own[name].values for name in contents.grid if name in raw.variables}
+        compared = (name for name in contents.grid if name in raw.variables and name != VERSIONS)
+        self.grid = {name: own[name].values for name in compared}
         self.static = {name: cut(v, contents.cells, lazy=False) for name, v in own.items()}
         self.pieces: list[FilePart] = []
 
@@ -100,6 +101,8 @@ class Series:
         """A day's map may begin on the evening before. If it has no time, its middle is that."""
         dim = self.contents.dim
         start, end = np.array([coverage_of(self.pieces[at].attrs) for at in source]).T
+        if not self.contents.dated_by_attr and len(np.unique(start)) < max(2, len(start)):
+            return record
         dated = with_middles(record, dim, start, end)
         if not self.contents.dated_by_attr or (name := middle_name(dim)) not in dated.coords:
             return dated

@@ -80,10 +80,10 @@ def _fill_gaps(
     coverages = by_variable(keywords["min_coverage"], "min_coverage", names)
     gaps = by_variable(keywords["max_gap"], "max_gap", names)
     supports = list(map(partial(Support.of, layout.samples), coverages, gaps))
-    request = recipe.request(field, None if is_share(n) else n, keywords, tick)
+    request = recipe.request(field.everywhere, None if is_share(n) else n, keywords, tick)
     warn_if_no_gap_is_left(field)
 
-    lowrank, solution = LowRank.fit(field, request)
+    lowrank, solution = LowRank.fit(field.everywhere, request)
     report, rehearsal = Report.of(layout, solution), Rehearsal.of(field, solution, request, TILING)
     cases = rehearsal.under(request.holdout) if recipe.stages else []
     stages, errors = fit_stages(recipe.stages, cases, field.groups)
@@ -100,7 +100,10 @@ def _fill_gaps(
 
     anomalies = Anomalies.of(field, request.removals, pipeline.matrix(field, complete))
     n = modes_holding(n, anomalies) if n and is_share(n) else n
-    n, chosen = int(n or solution.fit.n_strong), solution.fit.chosen
+    n, chosen = (
+        int(min(n or solution.fit.n_strong, np.count_nonzero(field.area))),
+        solution.fit.chosen,
+    )
     modes = leading_modes(anomalies.blocks, field.area, n, layout.samples.size - 1)
     method = Filling(
         recipe.name, chosen.rank, float(report.shrinkage[report.trial]), chosen.smoothing

@@ -1,12 +1,14 @@
 """`xeof.dineof`, `xeof.fill` and `xeof.eofs`."""
 
-from typing import Unpack
+from typing import Any, Unpack
 
-from xeof.fields.loading import load_field
+from xeof.fields.loading import Field, load_field
+from xeof.fields.preparing.merging import is_dict
 from xeof.filling.fitting import CLASSIC, DINEOF, FILL, fill_gaps
 from xeof.filling.result import FilledResult
 from xeof.grouping import grouped
 from xeof.keywords import FillKeywords
+from xeof.messages import InputWarning, warn
 from xeof.modes.pca import pca_of
 from xeof.modes.result import Result
 from xeof.parameters import MODES_OR_SHARE, Data, checked
@@ -41,7 +43,7 @@ def dineof(
     if classic and isinstance(keywords["weights"], str) and keywords["weights"] == "auto":
         keywords["weights"] = None
     return FilledResult(
-        fill_gaps(load_field(data, keywords), n, CLASSIC if classic else DINEOF, keywords)
+        fill_gaps(_loaded(data, keywords), n, CLASSIC if classic else DINEOF, keywords)
     )
 
 
@@ -71,7 +73,7 @@ def fill(
     >>> bool((abs(errors) < 1.96 * result.error).sum() / errors.count() > 0.9)
     True
     """
-    return FilledResult(fill_gaps(load_field(data, keywords), n, FILL, keywords))
+    return FilledResult(fill_gaps(_loaded(data, keywords), n, FILL, keywords))
 
 
 @grouped
@@ -88,7 +90,20 @@ def eofs(data: Data, n: float | None = None, **keywords: Unpack[FillKeywords]) -
     >>> field["truth"].eof.eofs(3).method, field["observed"].eof.eofs(3).method
     ('pca', 'dineof')
     """
-    field = load_field(data, keywords)
+    field = _loaded(data, keywords)
     if field.is_complete:
         return pca_of(field, n, keywords)
     return FilledResult(fill_gaps(field, n, DINEOF, keywords))
+
+
+def _loaded(data: Any, keywords: FillKeywords) -> Field:
+    field = load_field(data, keywords)
+    pairs = zip(field.layout.names, field.sources, strict=True)
+    if is_dict(data) and not keywords.get("season"):
+        for name in (name for name, source in pairs if source.data.size < data[name].size):
+            text = (
+                f"Only the times that all the fields share are analysed, and {name!r} has others. "
+                "To fill those too, put the fields on the same times first, as with reindex."
+            )
+            warn(InputWarning(text))
+    return field

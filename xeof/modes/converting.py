@@ -35,7 +35,9 @@ def match_within(fit: ModesFit, other: Any) -> Matched:
     shift = np.zeros(len(warmest))
     for part in converted:
         if plain(part.units) == "K":
+            # Without centring, the mean is in the modes.
             level = fitted.coefficients[part.cells] @ fitted.design[0]
+            level += part.gather(fit.modes.patterns[part.number]) @ np.nanmean(fit.pcs, axis=0)
             shift[part.cells] = FREEZING * (level > COLDEST).any()
         else:
             shift[part.cells] = -FREEZING * (warmest[part.cells] > COLDEST).any()

@@ -6,13 +6,14 @@ from typing import Any, cast
 import numpy as np
 import xarray as xr
 
+from xeof.fields.cf.variables import vector_pairs
 from xeof.fields.layout import Layout, Part
 from xeof.fields.samples import Samples
 from xeof.plots.axes import one_axes, panels
 from xeof.plots.geometry import MapGeometry, map_shape, region_of
 from xeof.plots.maps import colour_range, draw_map
 from xeof.plots.selection import place_text, positions
-from xeof.plots.subjects import Modal, ModeNumbers, mode_numbers, parts_of, vector_pairs
+from xeof.plots.subjects import Modal, ModeNumbers, mode_numbers, parts_of
 from xeof.plots.text import plain_text, units_of, wrapped
 from xeof.plots.timeline import time_axis
 from xeof.plots.types import Axes, Figure

@@ -6,7 +6,6 @@ from typing import Any, Protocol, TypeGuard
 import numpy as np
 import xarray as xr
 
-from xeof.fields.cf.variables import _by_name, _by_standard_name, vector_groups
 from xeof.fields.layout import Layout, Part
 from xeof.plots.text import plain_text
 from xeof.records import ModalFit
@@ -64,14 +63,3 @@ def page_title(layout: Layout, parts: Sequence[Part], method: str) -> str:
     names = [p.name if layout.is_dataset else p.attrs.get("long_name", p.name) for p in parts]
     subject = ", ".join(str(name) for name in names if name is not None)
     return plain_text(": ".join(filter(None, [subject, method])))
-
-
-def vector_pairs(parts: Sequence[Part]) -> list[list[int]]:
-    """The numbers of the eastward and the northward component of each vector."""
-
-    def northward(number: int) -> int:
-        own = _by_standard_name(parts[number]) or _by_name(parts[number])
-        return own[1] if own else 0
-
-    pairs = ([first, own] for own, first in enumerate(vector_groups(parts)) if first != own)
-    return [sorted(pair, key=northward) for pair in pairs]

@@ -44,16 +44,22 @@ def dates_of(variable: xr.DataArray) -> Dates | None:
         texts = [(v.decode("latin1") if isinstance(v, bytes) else str(v)) for v in values]
         return _parsed([text.strip(" \0") for text in texts], attrs)
     units = str(attrs.get("units", ""))
-    if not np.isfinite(values).all() or not matches(r"1?|(year|yr|yy|day as|date|none).*", units):
+    if not np.isfinite(values).all() or not matches(
+        r"1?|(year|yr|yy|(day|month) as|date|none).*", units
+    ):
         return None
     whole, part = np.divmod(values.astype(np.float64), 1)
-    if (dates := _parsed([f"{number:.0f}" for number in whole], attrs)) is not None:
+    texts, early = [f"{number:.0f}" for number in whole], matches("date", variable.name)
+    if (dates := _parsed(texts, attrs, early)) is not None:
         return dates + np.array([timedelta(seconds=round(86400 * day)) for day in part])
     first, last = rules.LIKELY_YEARS
     named = any(matches(rules.DATE_PARTS[0], text) for text in (variable.name, units))
     likely = is_a("time", variable) and first <= values.min() and values.max() <= last
     if (named or likely) and 0 <= values.min() <= values.max() < 1e4:
-        return cftime.num2date(np.rint(values * 360.0), "days since 0000-01-01", "360_day")
+        # Whole months are even in the 360-day calendar, and their decimals are rounded.
+        monthly = np.diff(np.unique(values)).min(initial=1) > 1 / 13
+        days = np.rint(values * 360.0) if monthly else (values * 365.0).round(5)
+        return cftime.num2date(days, "days since 0000-01-01", "360_day" if monthly else "noleap")
     return None
 
 
@@ -82,7 +88,16 @@ def calendar_of(attrs: Mapping[Hashable, Any]) -> str:
 def dates_along(data: xr.DataArray | xr.Dataset, dim: Hashable) -> Dates | None:
     """The date that each sample belongs to, from whichever coordinate tells the samples apart."""
     along = {name: coord for name, coord in data.coords.items() if coord.dims == (dim,)}
-    if (composed := _composed(along)) is not None and not _is_full_date(along.get(dim)):
+    stacked = isinstance(data.indexes.get(dim), pd.MultiIndex)
+
+    def dates_all(dates: Dates | None, may_repeat: bool) -> bool:
+        """A year beside a count of days is too coarse to stand for it."""
+        if dates is None or (dates != dates).any():
+            return False
+        fewest = min(2, len(dates)) if may_repeat or stacked else len(dates)
+        return len(pd.unique(dates)) >= fewest
+
+    if not _is_full_date(along.get(dim)) and dates_all(composed := _composed(along), False):
         return composed
 
     def rank(name: Hashable) -> tuple[bool, ...]:
@@ -91,9 +106,8 @@ def dates_along(data: xr.DataArray | xr.Dataset, dim: Hashable) -> Dates | None:
 
     for name in sorted(sorted(along, key=str), key=rank, reverse=True):
         dates = dates_of(along[name])
-        if dates is None or (dates != dates).any():
-            continue
-        if len(dates) < 2 or (dates != dates[0]).any():
+        own = name in (dim, middle_name(dim)) or (dim not in along and _is_full_date(along[name]))
+        if dates is not None and dates_all(dates, own):
             return _at_midnight(dates)
     return None
 
@@ -127,11 +141,12 @@ def misleading_middles(stamps: Dates, start: Dates, end: Dates) -> Dates | None:
     if not ((span <= LONGEST_SPAN) & (np.minimum(before, after) >= -SLACK)).all():
         return None
     middles = start + (end - start) // 2
-    daily = SLACK / 2 <= np.median(span) <= 2 * SLACK
-    own, stamped = (
-        getattr(xr.DataArray(dates).dt, "day" if daily else "month") for dates in (middles, stamps)
-    )
-    return middles if (own != stamped).any() else None
+    at, stamped, usual = xr.DataArray(middles).dt, xr.DataArray(stamps).dt, np.median(span)
+    misleads = at.month != stamped.month
+    if usual <= 2 * SLACK:
+        # A span of a few hours that straddles midnight belongs to neither day more than the other.
+        misleads |= (at.day != stamped.day) & ((usual >= SLACK / 2) | (stamped.hour == 0))
+    return middles if misleads.any() else None
 
 
 def coverage_of(attrs: Mapping[Hashable, Any]) -> Dates:
@@ -176,8 +191,11 @@ def _composed(along: Mapping[Hashable, xr.DataArray]) -> Dates | None:
     return _built(list(zip(*columns, strict=True)), {})
 
 
-def _parsed(texts: Sequence[str], attrs: Mapping[Hashable, Any]) -> Dates | None:
-    for pattern in map(re.compile, (rules.DATE_TEXT, *rules.DATE_DIGITS)):
+def _parsed(
+    texts: Sequence[str], attrs: Mapping[Hashable, Any], early: bool = False
+) -> Dates | None:
+    forms = rules.DATE_TEXT, *rules.DATE_DIGITS, *[rules.EARLY_DIGITS] * early
+    for pattern in map(re.compile, forms):
         if pattern.fullmatch(texts[0]):
             found = [match.groups() for match in map(pattern.fullmatch, texts) if match]
             rows = [[int(part) for part in own if part] for own in found]

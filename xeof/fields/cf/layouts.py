@@ -60,15 +60,16 @@ def unragged(dataset: xr.Dataset) -> xr.Dataset:
     if np.count_nonzero(source >= 0) < len(known):
         raise ValueError(_refusal("has several values for one station and time"))
     at = xr.Variable((clocks[0], station), source)
+    unlinked = [name for name, own in dataset.variables.items() if own is link]
+    dataset = dataset.drop_vars(unlinked)
     along = [name for name, own in dataset.variables.items() if obs in own.dims]
     tables = {
         name: _padded(dataset.variables[name].isel({obs: at}), at >= 0)
         for name in along
         if name != obs and dataset[name].dtype.kind in "fiu" and not _is_time(dataset[name])
     }
-    unlinked = [name for name, own in dataset.variables.items() if own is link]
     labels = xr.Variable(clocks[0], times, time.attrs, time.encoding)
-    return dataset.drop_vars([*along, *unlinked]).assign_coords({clocks[0]: labels}).assign(tables)
+    return dataset.drop_vars(along).assign_coords({clocks[0]: labels}).assign(tables)
 
 
 def refuse_ragged(variable: xr.DataArray) -> None:

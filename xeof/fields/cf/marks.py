@@ -78,7 +78,12 @@ def _patterns(kind: str) -> list[tuple[str, str]]:
 
 def _is_angle(kind: str, variable: xr.DataArray) -> bool:
     """One value out of range is a placeholder. Several are lengths."""
-    if matches(LENGTHS, variable.attrs.get("units")) or variable.dtype.kind not in "fiu":
+    projected = matches("projection_.*", variable.attrs.get("standard_name"))
+    if (
+        projected
+        or matches(LENGTHS, variable.attrs.get("units"))
+        or variable.dtype.kind not in "fiu"
+    ):
         return False
     size = np.abs(variable.variable[(slice(1),) * (variable.ndim - 2)].values.astype(np.float64))
     return len(np.unique(size[(size > LARGEST_DEGREES[kind]) & (size < NO_POSITION)])) < 2

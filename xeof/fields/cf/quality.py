@@ -26,13 +26,16 @@ def graders(field: xr.DataArray, data: xr.DataArray | xr.Dataset) -> list[Hashab
     variables = data.variables if isinstance(data, xr.Dataset) else data.coords.variables
     listed = named_by(field, ["ancillary_variables"])
     pattern = rules.QUALITY_NAMES.replace("{name}", re.escape(str(field.name)))
-    if matches(rules.UNGRADED, field.name):
-        pattern = pattern.removeprefix("quality_level|")
+    pattern += "" if matches(rules.UNGRADED, field.name) else f"|{rules.GRADES_ALL}"
+    status = re.escape(str(field.attrs.get("standard_name"))) + r"\s+(status|quality)_flag"
     return [
         name
         for name, own in variables.items()
         if name != field.name and own.dims and set(own.dims) <= set(field.dims)
-        if name in listed or matches(pattern, name) or FAILED in own.attrs
+        if name in listed
+        or FAILED in own.attrs
+        or matches(pattern, name)
+        or matches(status, own.attrs.get("standard_name"))
         if any(_bad_flags(name, own))
     ]
 
@@ -106,7 +109,9 @@ def _passes(dataset: xr.Dataset, text: str) -> xr.Variable:
 
 def _flag_attrs(grades: xr.Variable) -> dict[str, Any]:
     """Those of CF in the form that cf-xarray takes. None at all, unless their lengths agree."""
-    words = re.split(r"[\s,]+", " ".join(map(str, np.ravel(grades.attrs.get("flag_meanings", "")))))
+    # ARM explains each flag at length, and says apart whether it is "Bad".
+    given = grades.attrs.get("flag_assessments", grades.attrs.get("flag_meanings", ""))
+    words = re.split(r"[\s,]+", " ".join(map(str, np.ravel(given))))
     words = [word for word in words if word]
     keys = [key for key in ("flag_values", "flag_masks") if key in grades.attrs]
     numbers = {key: numbers_in(grades.attrs[key]).astype(np.int32) for key in keys}
@@ -122,7 +127,7 @@ def _bad_flags(name: Hashable, grades: xr.Variable) -> tuple[list[str], list[int
     attrs, flags = {**attrs_of(grades), "name": name}, _flag_attrs(grades)
     meanings = [word for word in flags["flag_meanings"].split() if matches(rules.BAD, word)]
     scales = (own for (key, text), own in rules.BAD_LEVELS.items() if matches(text, attrs.get(key)))
-    # A file that spells out its scale, and runs it the other way, is believed.
-    reverse = matches(r"(\d+_)?(best|good|excellent)\w* .*", flags["flag_meanings"])
-    levels = next(scales, ())
-    return meanings, [] if reverse and 0 in levels else list(levels)
+    levels, first = list(next(scales, ())), flags["flag_meanings"].partition(" ")[0]
+    # A file that spells out another scale, on which 0 is not bad, is believed.
+    other = 0 in levels and first and not matches(f"{rules.BAD}|.*no_?data.*", first)
+    return meanings, [] if other else levels

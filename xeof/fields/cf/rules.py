@@ -23,7 +23,7 @@ _POINT = r"(_(rho|psi|[tuvcm])|c|cell|vertex|edge)?"
 MARKS = {
     "time": Marks(
         ("time",),
-        {"units": r"\w+ since .*|day as .*"},
+        {"units": r"\w+ since .*|(day|month) as .*"},
         r"t|(\w+_)?(time|date)s?(_?\d+|_counter|_?step)?|datetime|(day|month|year)s?|samples?",
     ),
     "latitude": Marks(
@@ -39,7 +39,8 @@ MARKS = {
     "vertical": Marks(
         ("Z", "vertical"),
         {"units": r"h?pa|[md]bar|mb|millibars?"},
-        r"z|z_?[tl]|([pz]?lev|depth|height|alt|pres|isobaric)\w*|st_ocean",
+        r"z|z_?[tl]|[opz]?lev(el)?s?\d*|(depth|height|isobaric)\w*|alt(itude)?|st_ocean"
+        r"|pres(s|sure|nivs)?(_?levels?)?",
     ),
     "projected": Marks(("X", "Y"), {"units": r"k?m|(kilo)?met(er|re)s?"}, r"(?!)"),
     "area": Marks(
@@ -80,12 +81,10 @@ DATE_NAMES = r"\w*(date|time)\w*|(yyyy|ym)\w*|(day|month|year)s?|yr"
 OTHER_DATES = r".*(end|written|init|ref|creat|updat|base).*"
 """Those that date a sample only where nothing else does."""
 DATE_PARTS = (r"years?|yr|yyyy", r"months?|mon|mm", r"days?|dd", r"hours?|hr|hh")
-DATE_DIGITS = (
-    r"([12]\d\d\d)(\d\d)",
-    r"(\d{1,4})(\d\d)(\d\d)",
-    r"(\d{4})(\d\d)(\d\d)(\d\d)(\d\d)?(\d\d)?",
-)
-"""YYYYMM, YYYYMMDD, and the same with a time of day."""
+DATE_DIGITS = (r"([12]\d\d\d)(\d\d)", r"(\d{4})(\d\d)(\d\d)(?:[T_]?(\d\d)(\d\d)?(\d\d)?Z?)?")
+"""YYYYMM, and YYYYMMDD with any time of day."""
+EARLY_DIGITS = r"(\d{1,3})(\d\d)(\d\d)"
+"""The `date` of a model's first centuries. Under another name, it may be a count of days."""
 DATE_TEXT = r"(\d{4})[-/](\d\d?)(?:[-/](\d\d?)(?:[T_ ](\d\d?)(?::(\d\d)(?::(\d\d))?)?.*)?)?"
 LIKELY_YEARS = (1700, 2500)
 """A time with no units counts years if it lies between these."""
@@ -103,12 +102,17 @@ NOT_DATA = BOUNDS_NAMES + (
     r"|(wetdry_)?mask_\w+|wet(_(nodes|cells)\w*)?"
 )
 BOOKKEEPING = (
-    r"(\w+_)?(date|time)s?|date(sec|_\w+)|(year|month|day|hour|minute|week)s?|yr|yyyy\w*|doy"
-    r"|day_?of_?year|(\w+_)?counts?|n(um)?_?obs\w*|(\w+_)?number_of_\w+|(\w+_)?i?(time)?step"
-    r"|iter(ation)?|record|index|itime2?|n[ds]cur|nsteph?|m[cds](date|sec|cur)|average_(dt|t[12])"
-    r"|analysis_error"
+    r"dates?|times?|counts?|n(um)?_?obs\w*|analysis_error"
+    r"|(\w+_)?number_of_(obs|pixel|sample|station|measurement|retrieval)\w*"
 )
-"""Dates and counters. They are analysed only where a Dataset holds nothing else."""
+BOOKKEEPING_SERIES = (
+    r"(\w+_)?(date|time)s?|date(sec|_\w+)|(year|month|day|hour|minute|week)s?|yr|yyyy\w*|doy"
+    r"|day_?of_?year|\w+_counts?|(\w+_)?i?(time)?step|iter(ation)?|record|index|itime2?"
+    r"|n[ds]cur|nsteph?|m[cds](date|sec|cur)|average_(dt|t[12])"
+)
+"""Dates and counters, as fields and as bare series. Only where there is no other is one data."""
+CHOSEN = "chosen_field"
+"""In the encoding of a variable that the user has named, and that is a field in any case."""
 MODIFIED = r"(\S+\s+)?(detection_minimum|number_of_observations|status_flag|quality_flag)" + (
     r"|\S+\s+standard_error"
 )
@@ -117,7 +121,7 @@ COMPONENTS = (
     r"eastward|zonal|east|(?<![a-z])x(?![a-z])",
     r"northward|meridional|north|(?<![a-z])y(?![a-z])",
 )
-LETTERS = r"^[uv]|[uv]$|(?<=_)[uv](?=_)|(?<=^tau)[xy]$"
+LETTERS = r"^[uv]|[uv]$|(?<=_)[uv](?=_)|(?<=^tau)[xyuv](?=o?$)"
 """Where a short name, such as u10, says which component it is."""
 STALE_ATTRS = (
     *("valid_min", "valid_max", "valid_range", "actual_range"),
@@ -131,10 +135,9 @@ DERIVED = {"source": "derived by xeof"}
 
 MADE_UP_DIGITS = r"9+8?|8{3,}"
 """The leading digits of numbers that people choose to mean no data, such as -99.9 and 9998."""
-QUALITY_NAMES = (
-    r"quality_level|qual(ity)?_{name}|{name}_(qc|qc_agg|quality(_control|_flags?)?|flags?)"
-)
+QUALITY_NAMES = r"(qc|qual(ity)?)_{name}|{name}_(qc|qc_agg|quality(_control|_flags?)?|flags?)"
 """Besides its `ancillary_variables`, these hold the quality of the variable `name`."""
+GRADES_ALL = r"(\w+_)?quality_level"
 UNGRADED = (
     r"wind_speed|sea_ice_fraction|aerosol_\w+|\w+_zenith_angle|surface_solar_irradiance"
     r"|water_vapor|cloud_liquid_water|rain_rate"
@@ -142,11 +145,12 @@ UNGRADED = (
 """Fields of a GHRSST file that its `quality_level` is not about."""
 BAD = (
     r"(\d+_)?((probably_|potentially_correctable_)?bad(_\w+)?|no_?data|not_?processed|unusable"
-    r"|(missing|invalid)(_data|_values?)?|fail(ed|ure)?|rejected)"
+    r"|(missing|invalid)(_data|_values?)?|fail(ed|ure)?|rejected|invalid_due_\w+"
+    r"|(quality|data|value)_(is_)?(bad|missing))"
 )
 """The `flag_meanings` of values that are not to be used."""
 BAD_LEVELS = {
-    ("name", r"quality_level"): (0, 1),
+    ("name", GRADES_ALL): (0, 1),
     ("name", r"qual_sst\w*"): (3, 4),
     ("conventions", r"(argo|oceansites) reference table 2"): (3, 4, 9),
 }

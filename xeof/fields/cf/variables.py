@@ -30,6 +30,8 @@ def described_by(dataset: xr.Dataset, keys: Sequence[str]) -> set[str]:
 
 def data_variables(dataset: xr.Dataset, dims: Sequence[Hashable]) -> list[Hashable]:
     """The variables to analyse: numbers along `dims` that do not merely describe others."""
+    if chosen := [name for name, own in dataset.data_vars.items() if rules.CHOSEN in own.encoding]:
+        return chosen
     keys = (*rules.BOUNDS_ATTRS, "grid_mapping", "cell_measures", "ancillary_variables")
     described = described_by(dataset, keys)
     names = [
@@ -76,6 +78,17 @@ def vector_groups(variables: Iterable[Any]) -> list[int]:
     return groups
 
 
+def vector_pairs(parts: Sequence[Any]) -> list[list[int]]:
+    """The numbers of the eastward and the northward component of each vector."""
+
+    def northward(number: int) -> int:
+        own = _by_standard_name(parts[number]) or _by_name(parts[number])
+        return own[1] if own else 0
+
+    pairs = ([first, own] for own, first in enumerate(vector_groups(parts)) if first != own)
+    return [sorted(pair, key=northward) for pair in pairs]
+
+
 def _by_standard_name(variable: Any) -> tuple[Any, int] | None:
     found = _component(str(variable.attrs.get("standard_name", "")))
     return found and ((found[0], *re.findall(r"\d+", str(variable.name))), found[1])
@@ -97,10 +110,14 @@ def _component(label: str) -> tuple[str, int] | None:
 
 def _keeps_books(variable: xr.DataArray) -> bool:
     """Whether it is a date, a position or a counter, by its name or by its values."""
-    if matches(rules.BOOKKEEPING, variable.name) or any(is_a(k, variable) for k in rules.GEOMETRY):
+    placing = any(is_a(kind, variable) for kind in rules.LARGEST_DEGREES)
+    if placing or matches(rules.BOOKKEEPING, variable.name):
         return True
-    if variable.ndim != 1 or variable.size < FEWEST_COUNTED or variable.dtype.kind == "c":
+    if variable.ndim != 1 or variable.dtype.kind == "c":
         return False
-    steps = np.diff(variable.values.astype(np.float64))
-    dated = (steps > 0).all() and dates_of(variable.rename("date")) is not None
-    return bool((steps == 1).all() or dated)
+    if matches(rules.BOOKKEEPING_SERIES, variable.name):
+        return True
+    values = variable.values.astype(np.float64)
+    steps, digits = np.diff(values), (values > 1e5).all()
+    dated = digits and (steps > 0).all() and dates_of(variable.rename("stamp_time")) is not None
+    return len(values) >= FEWEST_COUNTED and bool((steps == 1).all() or dated)

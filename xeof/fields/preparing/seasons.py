@@ -33,7 +33,7 @@ def is_finer_than_seasons(data: xr.DataArray | xr.Dataset, dim: Hashable) -> boo
     return samples.dates is not None and samples.step < NEARLY_A_YEAR
 
 
-def seasonal_means(data: Any, layout: Layout, values: Blocks, season: str) -> Any:
+def seasonal_means(data: Any, layout: Layout, values: Blocks, seen: Array, season: str) -> Any:
     """`data` with a mean for each whole season, from its `values` along one sample dimension.
 
     Each month counts by its days, which its samples share. A gap counts as its cell's mean for that
@@ -41,7 +41,7 @@ def seasonal_means(data: Any, layout: Layout, values: Blocks, season: str) -> An
     Under a log the mean is geometric. Cost: one pass, at O(years) per value of the season.
     """
     samples, (dim,) = layout.samples, layout.samples.dims
-    weights, month, stamps = _seasons(samples, season)
+    weights, month, stamps = _seasons(samples, seen, season)
     rows = np.flatnonzero(weights.any(axis=0))
     months = month[rows] == np.arange(len(season))[:, None]
     (means,) = values.map(_means, rows=rows, weights=weights[:, rows], months=months * 1.0).cells
@@ -58,21 +58,26 @@ def seasonal_means(data: Any, layout: Layout, values: Blocks, season: str) -> An
     return xr.DataArray(fields[data.name], rest.coords, name=data.name)
 
 
-def _seasons(samples: Samples, season: str) -> tuple[Array, Array, Array]:
+def _seasons(samples: Samples, seen: Array, season: str) -> tuple[Array, Array, Array]:
     """(season, row) weights that sum to 1, each row's month of the season, and the stamps."""
     dates, last = samples.need_dates(Option("season", season)), len(season) - 1
     year, month = np.divmod(months_of(samples) - INITIALS.index(season), 12)
-    _, which, count = np.unique(12 * year + month, return_inverse=True, return_counts=True)
+    which = np.unique(12 * year + month, return_inverse=True)[1]
     day, length = dates.dt.day.values, dates.dt.days_in_month.values
     reach = max(1, round(samples.step * samples.days_per_year))
+    # The record runs from its first row with data to its last. Only those ends can cut a season.
+    first, final = np.flatnonzero(seen)[[0, -1]]
+    recorded = (np.arange(samples.size) >= first) & (np.arange(samples.size) <= final)
     weights, stamps = [], []
     for number in np.unique(year):
-        inside = (year == number) & (month <= last)
+        inside = (year == number) & (month <= last) & recorded
         if len(np.unique(month[inside])) <= last:
             continue
         start, end = np.flatnonzero(inside)[[0, -1]]
-        if day[start] <= reach and length[end] - day[end] < reach:
-            days = inside * length / count[which]
+        if (start > first or day[start] <= reach) and (
+            end < final or length[end] - day[end] < reach
+        ):
+            days = inside * length / np.bincount(which, recorded).clip(1)[which]
             weights.append(days / days.sum())
             stamps.append(_first_day(dates.values[inside & (month == len(season) // 2)][0]))
     if not weights:

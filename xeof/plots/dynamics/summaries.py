@@ -31,6 +31,7 @@ def coupled_summary(result: Any) -> Figure:
             _pattern(side, mode, panel, f"{name} {mode}")
             pcs(side.pcs, mode, ax=series, color=f"C{colour}")
         labelled = [line for line in series.lines if not str(line.get_label()).startswith("_")]
+        series.margins(y=0.25)
         series.legend(labelled, ["left", "right"], ncols=2, frameon=False, fontsize="small")
         share = float(result.squared_covariance_fraction[mode - 1])
         correlation = float(result.pc_correlation[mode - 1])
