@@ -9,7 +9,7 @@ import netCDF4
 import numpy as np
 import pytest
 import xarray as xr
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 import xeof
@@ -38,6 +38,9 @@ FORMS = st.builds(
     ),
     pieces=st.sampled_from([1, 3]),
 )
+PACKED_APART = dict.fromkeys(
+    ["north_first", "west_first", "time_last", "shuffled", "grouped", "radians"], False
+) | dict(packed=True, pieces=3, format="NETCDF4", dates="standard", names=("time", "lat", "lon"))
 
 
 @pytest.fixture(scope="module")
@@ -65,6 +68,8 @@ def test_fill_writes_what_python_gives_and_prints_its_error(expected, folder):
 
 
 @given(form=FORMS)
+@example(form=Form(**PACKED_APART, gaps="flag_values"))
+@example(form=Form(**PACKED_APART, gaps="valid_range"))
 def test_every_form_of_a_file_gives_one_answer(form, expected, tmp_path_factory):
     folder = tmp_path_factory.mktemp("form")
     paths = form.write(FIELD, folder)

@@ -12,7 +12,7 @@ import xarray as xr
 from xeof.engine import Array
 from xeof.fields.cf.marks import numbers_in
 from xeof.fields.cf.variables import is_flag
-from xeof.fields.codes import Suspects, Tails
+from xeof.fields.codes import JUST_PAST, Suspects, Tails
 from xeof.messages import Advice, InputError, InputWarning, warn
 
 PACKING = ("_FillValue", "missing_value", "scale_factor", "add_offset", "_Unsigned")
@@ -60,6 +60,22 @@ def decoded(variable: xr.DataArray) -> xr.DataArray:
     for flag in flags.astype(floats.dtype):
         floats = kept_where(floats, abs(floats.variable - flag) > slack + 1e-7 * abs(flag))
     return floats
+
+
+def without_packed_codes(variable: xr.DataArray) -> xr.DataArray:
+    """With gaps for the codes that only its own packing explains, before it joins other files."""
+    limits = [key for key in ("valid_range", "valid_min", "valid_max") if key in variable.attrs]
+    packed = [key for key in limits if numbers_in(variable.attrs[key]).dtype.kind in "iu"]
+    flags = ["flag_values", "flag_meanings"] * ("flag_values" in variable.attrs)
+    if "scale_factor" not in variable.encoding or is_flag(variable) or not (packed or flags):
+        return variable
+    variable = decoded(variable)
+    low, high = valid_range(variable) if packed else (-np.inf, np.inf)
+    slack = JUST_PAST * (high - low) if np.isfinite(high - low) else 0
+    inside = (variable.variable >= low - slack) & (variable.variable <= high + slack)
+    variable = kept_where(variable, inside)
+    variable.attrs = {k: v for k, v in variable.attrs.items() if k not in (*packed, *flags)}
+    return variable
 
 
 def kept_where(variable: xr.DataArray, kept: xr.Variable | None) -> xr.DataArray:

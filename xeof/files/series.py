@@ -17,7 +17,7 @@ from xeof.fields.cf.layouts import one_version
 from xeof.fields.cf.rules import VERSIONS
 from xeof.fields.grid import LABEL_PRECISION
 from xeof.fields.interpreting import located, with_dates, with_middles
-from xeof.fields.values import PACKING, netcdf_default
+from xeof.fields.values import PACKING, netcdf_default, without_packed_codes
 from xeof.files.contents import END, START, Contents
 from xeof.files.cutting import cut, within
 from xeof.files.raw import Raw
@@ -83,6 +83,10 @@ class Series:
             _check_meaning(run[0].path, part, self.first, parts[0])
         record = parts[0]
         if len(parts) > 1:
+            fields = self.contents.fields
+            parts = [
+                p.assign({n: without_packed_codes(p[n]).variable for n in fields}) for p in parts
+            ]
             record = xr.concat(parts, dim, "minimal", "minimal", "override", join="override")
         sizes = [piece.variables[self.contents.fields[0]].sizes[dim] for piece in pieces]
         source = np.repeat(np.arange(len(pieces)), sizes)
