@@ -168,7 +168,9 @@ def unit_costs(paths):
         yield "`pca(10)` on two workers", timed(lambda: lazy.eof.pca(10))[0], "s"
         for count in (4, 256):
             with patch.object(cluster, "FEWEST_BLOCKS", count):
-                blocks = load_field(field[:4, :16, :16].fillna(290).chunk(), {}).values
+                blocks = load_field(
+                    field[:4, :16, :16].fillna(float(field.mean())).chunk(), {}
+                ).values
             trip = timed(lambda blocks=blocks: mean_of(blocks))[0]
             yield f"a round trip to {len(blocks.parts)} tiny blocks", 1e3 * trip, "ms"
 
