@@ -103,3 +103,11 @@ def test_a_failed_write_leaves_the_earlier_file(tmp_path):
 def test_a_folder_is_never_replaced(tmp_path):
     with pytest.raises(FileExistsError, match="is a folder"):
         FULL.eof.pca(2).to_netcdf(tmp_path)
+
+
+def test_a_result_does_not_replace_the_store_that_it_came_from(tmp_path):
+    field = xeof.datasets.beckers_rixen()["observed"]
+    field.to_zarr(store := tmp_path / "in.zarr")
+    with pytest.raises(FileExistsError, match="folder"):
+        xr.open_zarr(store)["observed"].eof.dineof(2).to_netcdf(store)
+    xr.testing.assert_equal(xr.open_zarr(store)["observed"], field)

@@ -187,7 +187,7 @@ def _between(axis: xr.DataArray, edges: Array) -> Array | None:
         sizes = np.ptp(offsets, axis=1)
         # Bounds may give each copy of a repeated longitude half a cell, and so will `_repeats`.
         position = _distinct(unwrapped(axis.values))[1]
-        sizes = sizes * np.bincount(position)[position] ** (sizes.sum() < 360.001)
+        sizes = sizes * np.bincount(position)[position] ** int(sizes.sum() < 360.001)
     around = (sizes > 0).all() and (offsets.prod(axis=1) <= 1e-3 * sizes**2).all()
     if cf.is_a("latitude", axis):
         sizes = np.ptp(np.sin(np.deg2rad(edges.clip(-90, 90))), axis=1)

@@ -23,7 +23,7 @@ from xeof.fields.layout import Layout, Part
 from xeof.fields.samples import Samples
 from xeof.files.migration import STEPS
 from xeof.files.raw import LOCK, PathLike, is_zarr, opened
-from xeof.files.writing import EXTRA_ATTR, to_json, writable, write_netcdf
+from xeof.files.writing import EXTRA_ATTR, refuse_folder, to_json, writable, write_netcdf
 from xeof.records import UNSAVED, Fit, Later
 
 VERSION = 2
@@ -79,6 +79,7 @@ def to_dataset(fit: Fit) -> xr.Dataset:
 
 def save(fit: Fit, path: PathLike) -> None:
     """Checksums let `load` tell a damaged value from a true one."""
+    refuse_folder(path)
     write_netcdf(to_dataset(fit), path, {"fletcher32": True})
 
 

@@ -102,6 +102,12 @@ def check_target(path: PathLike) -> None:
         raise FileExistsError(f"Cannot write {path}: it is a folder or a device. Name a file.")
 
 
+def refuse_folder(path: PathLike) -> None:
+    """A Zarr store at the path of a saved result is somebody's data, and often its own source."""
+    if Path(path).expanduser().is_dir():
+        raise FileExistsError(f"Cannot write {path}: it is a folder. Name a file, such as fit.nc.")
+
+
 def writable(dataset: xr.Dataset) -> xr.Dataset:
     """A shallow copy with attributes that NetCDF can hold, and no packing left from the input."""
     dataset = dataset.copy()
