@@ -6,7 +6,7 @@ import pkgutil
 
 import benchmarks
 
-HELPERS = ("__main__", "common", "peers", "synthetic")
+HELPERS = ("__main__", "common", "gap_cases", "peers", "synthetic")
 DEFAULT = ("speed", "speed_records", "accuracy")
 """The one that needs no real records comes first, since their absence ends the run."""
 

@@ -16,7 +16,6 @@ from xeof.filling import fitting, methods
 from xeof.filling.kriging.covariance import Scales
 from xeof.filling.stages import Stage
 from xeof.filling.tiles.geometry import Tiling
-from xeof.filling.uncertainty.posterior import KALMAN
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,13 +60,15 @@ def test_a_new_stage_is_fitted_saved_and_applied_with_no_other_change(monkeypatc
     xr.testing.assert_allclose(applied["filled"], before["filled"] + added, rtol=0, atol=1e-3)
 
 
-OTHER_KALMAN = replace(KALMAN, **{name: value / 2 for name, value in vars(KALMAN).items()})
 CONSTANTS = {
     "kriging.covariance": {"SCALES": Scales((2, 5), (4,), (0, 3, 9)), "STRETCHES": (3,)},
     "kriging.stage": {"ITERATIONS": 1, "BACKGROUNDS": ("level",), "RIDGE": 3},
-    "uncertainty.correlation": {"LENGTHS": (5, 50), "MEMORIES": (2, 20), "LAGS": (0, 3)},
-    "uncertainty.variance": {"UNTRIED": 0.5, "KALMAN": OTHER_KALMAN, "LARGEST_RATIO": 2},
-    "rehearsal": {"IMAGE_NOISES": np.array([1.0]), "KALMAN": OTHER_KALMAN},
+    "uncertainty.correlation_fit": {"LENGTHS": (5, 50), "MEMORIES": (2, 20), "LAGS": (0, 3)},
+    "uncertainty.variance": {"UNTRIED": 0.5, "TERMS": {}, "LARGEST_RATIO": 2},
+    "uncertainty.posterior": {"MOST_TERMS": 2},
+    "new_images": {"IMAGE_NOISES": np.array([1.0])},
+    "lowrank.cycles": {"HARMONICS": 1, "DECAY": 9},
+    "lowrank.series": {"LEADING_MODES": 1},
     "calibration": {"DRIFT": 5, "FEW_IMAGES": 40},
     "lowrank.model": {"CELL_PENALTY": 20, "LONGEST_MEMORY": 0.1},
     "fitting": {"TILING": Tiling(side=4, span=9, longest_span=9, overlap=1)},

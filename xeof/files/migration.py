@@ -24,13 +24,8 @@ KRIGING_1 = dict(
     reach_steps=6, reach_cells=12, least_density=0.005, basin_share=0.1, basin_cells=16
 )
 MIXTURE_1 = {"memories": [1e-3, 1, 3, 10, 1e12], "lengths": [1e-3, 1, 2, 4, 8, 16, 1e12]}
-VARIANCE_1 = {
-    "features": dict(
-        near=1, wide=3, far=9, recent=1, lately=2, long_ago=4, cell_prior=0.02, local_prior=0.03
-    ),
-    "smoother": {"clear_image": 200.0, "longest_memory": 0.98},
-    "nearly_empty": 0.01,
-}
+WIDTHS_1 = dict(near=1, wide=3, far=9, recent=1, lately=2, long_ago=4)
+PRIORS_1 = dict(cell_prior=0.02, local_prior=0.03, clear_image=200.0)
 FEATURES_1 = (
     *("void near", "void wide", "void far", "void recently", "void wide and recently"),
     *("void far and long", "void always", "residuals of the cell", "residuals nearby"),
@@ -43,7 +38,7 @@ class _Format1:
     """One flat dictionary of settings. A member's variable ended in a suffix, or was absent."""
 
     def __init__(self, settings: Json, dataset: xr.Dataset) -> None:
-        self.settings, self.held = settings, set(dataset.data_vars)
+        self.settings, self.held, self.dataset = settings, set(dataset.data_vars), dataset
         listed = settings["variables"]
         pairs = [(v["name"], v["suffix"]) if isinstance(v, dict) else v for v in listed]
         self.names, self.suffixes = zip(*pairs, strict=True)
@@ -109,13 +104,15 @@ class _Format1:
         method = {"kind": "filling", "recipe": old["method"], "rank": chosen["n"]}
         lowrank = self.take("n_fixed units") | {
             "series": "fill_series",
+            "cycles": {"annual": 0, "daily": 0, "covariance": []},
+            "variances": [1.0] * (self.dataset["fill_series"].shape[-1] - old["n_fixed"]),
             "maps": self.each("fill_maps"),
             "weight": self.each("fill_weight"),
             "removals": self.removals(center=True, base_period=None, anomaly=old["model_anomaly"]),
         }
         field = self.take(each="filled was_filled") | {
             "held_out": self.each("validation_mask"),
-            "error": self.each("error") if all(self.some("error")) else None,
+            "error": self.each("error"),
         }
         return (
             self.eofs()
@@ -130,12 +127,15 @@ class _Format1:
                 },
                 "validation": self.report(chosen),
                 "min_coverage": [old["min_coverage"]] * len(self.names),
-                "error_variance": [_variance(*own) for own in lessons["variance"]],
-                "error_correlation": [_correlation(*own) for own in lessons["correlation"]],
+                "error_correlation": [
+                    _correlation(own, [float(name == other) for other in self.names])
+                    for name, own in zip(self.names, lessons["correlation"], strict=True)
+                ],
                 "single_images": {
                     "noise": lessons["image_noise"],
                     "stages": self.stages(lessons["image_stages"]),
-                    "variance": [_variance(*own) for own in lessons["image_variance"]],
+                    "posterior": None,
+                    "errors": [_error_model(*own) for own in lessons["image_variance"]],
                 },
                 "field": field if any(self.some("filled") + self.some("was_filled")) else None,
             }
@@ -150,7 +150,7 @@ class _Format1:
         ]
 
     def report(self, chosen: Json) -> Json:
-        keys = ("rmse", "points", "eof_rmse")
+        keys = ("rmse", "points", "eof_rmse", "holdout_rmse")
         return {name: f"validation_{name}" for name in ("n", "shrinkage", "time_filter")} | {
             "rmse": self.each("validation_rmse"),
             "trial": chosen["trial"],
@@ -208,16 +208,25 @@ def _term(old: Json) -> Json:
     }
 
 
-def _variance(typical: float, floors: list[Any], clouds: list[float], empty: list[float]) -> Json:
-    rows = zip(clouds, empty, [None, *floors], strict=True)
-    intercept, *slopes = (dict(zip(("clouds", "empty", "least"), row, strict=True)) for row in rows)
-    named = dict(zip(FEATURES_1, slopes, strict=False))
-    return VARIANCE_1 | {"typical": typical, "intercept": intercept, "slopes": named}
+def _error_model(typical: float, floors: list[Any], fitted: list[float], _same: Any) -> Json:
+    """One regression, or the variance of an empty image where that is larger."""
+    intercept, *slopes = fitted
+    terms = [
+        {"intercept": intercept, "slopes": dict(zip(FEATURES_1, slopes, strict=False))},
+        {"intercept": 0.0, "slopes": {"empty image": 1.0}},
+    ]
+    least = {name: end for name, end in zip(FEATURES_1, floors, strict=False) if end is not None}
+    features = WIDTHS_1 | PRIORS_1 | {"typical": typical}
+    variance = {"features": features, "terms": terms, "least": least, "summed": False}
+    return {"variance": variance, "maps": None}
 
 
-def _correlation(clouds: Any, empty: Any) -> Json:
-    mixtures = {"clouds": MIXTURE_1 | {"weights": clouds}, "empty": MIXTURE_1 | {"weights": empty}}
-    return mixtures | {"nearly_empty": 0.03}
+def _correlation(weights: list[Any], variables: list[float]) -> Json:
+    regimes = {
+        name: {"broad": MIXTURE_1 | {"weights": own}, "fine": None, "odds": 0, "power": 0}
+        for name, own in zip(("clouds", "empty"), weights, strict=True)
+    }
+    return regimes | {"layers": None, "variables": variables, "nearly_empty": 0.03}
 
 
 def _from_1(manifest: Mapping[str, Any], dataset: xr.Dataset) -> Json:

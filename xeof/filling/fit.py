@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import xarray as xr
 
 from xeof.engine import Array, Blocks
-from xeof.fields.labels import Maps
+from xeof.fields.labels import Maps, SomeMaps
 from xeof.fields.layout import Part
 from xeof.fields.loading import Images, masked
 from xeof.fields.matching import match
@@ -18,7 +18,6 @@ from xeof.filling.support import Support, supported
 from xeof.filling.tiles.lattice import Lattice
 from xeof.filling.uncertainty.correlation import Correlation
 from xeof.filling.uncertainty.regional import Uncertain
-from xeof.filling.uncertainty.variance import Variance
 from xeof.filling.validation import Report
 from xeof.modes.applying import applied
 from xeof.modes.fit import ModesFit
@@ -32,7 +31,7 @@ class FilledField:
     filled: Maps
     was_filled: Maps
     held_out: Maps
-    error: Later[Maps] | None = None
+    error: Later[Maps]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -43,7 +42,6 @@ class FilledFit(ModesFit):
     validation: Report
     min_coverage: tuple[float, ...]
     observed_fraction: Maps
-    error_variance: Later[tuple[Variance, ...]]
     error_correlation: Later[tuple[Correlation, ...]]
     single_images: Later[SingleImages]
     field: FilledField | None
@@ -60,9 +58,8 @@ class FilledFit(ModesFit):
         return self.layout.samples.sort(self.observed_fraction[part.number])
 
     def observed(self, part: Part) -> xr.Variable:
-        field, mask = self.need_field(), self.analysis_mask[part.number]
-        seen = ~field.was_filled[part.number]
-        return masked(field.filled[part.number], seen if mask is None else seen & mask)
+        field = self.need_field()
+        return observed_of(field.filled, field.was_filled, self.analysis_mask, part)
 
     def observations(self) -> Any:
         observed = self.field and tuple(map(self.observed, self.layout.parts))
@@ -73,17 +70,7 @@ class FilledFit(ModesFit):
 
     def errors(self) -> Maps:
         """The standard error of each value."""
-        field = self.need_field()
-        if field.error is not None:
-            return field.error.value
-        return tuple(
-            self.pipeline.error(
-                self.layout, part, self.observed(part), flags, self.coverage(part), model
-            )
-            for part, flags, model in zip(
-                self.layout.parts, field.was_filled, self.error_variance.value, strict=True
-            )
-        )
+        return self.need_field().error.value
 
     def fields(self, name: Hashable) -> dict[str, xr.DataArray]:
         """One variable's field-sized members, labelled but not copied, to be drawn or written."""
@@ -98,6 +85,7 @@ class FilledFit(ModesFit):
             self.errors()[part.number],
             self.coverage(part),
             self.error_correlation.value[part.number],
+            self.pipeline.lowrank.units[part.number],
         )
 
     def apply(self, new: Any, mask: Any) -> xr.Dataset:
@@ -109,8 +97,19 @@ class FilledFit(ModesFit):
         images = Images(layout, matched.sources, matched.values)
         supports = list(map(Support, self.min_coverage))
         filled, flags = supported(images, pipeline.predict(images), supports)
+        covariances = alone.covariances(lowrank, images)
         errors = []
-        for part, source, model in zip(layout.parts, images.sources, alone.variance, strict=True):
+        for part, source, model in zip(layout.parts, images.sources, alone.errors, strict=True):
             observed, own = masked(source.observed, part.analysed), flags[part.number]
-            errors.append(pipeline.error(layout, part, observed, own, images.coverage(part), model))
+            errors.append(
+                model.error(
+                    pipeline, layout, part, observed, own, images.coverage(part), covariances
+                )
+            )
         return applied(matched, filled=filled, error=tuple(errors), was_filled=flags)
+
+
+def observed_of(filled: Maps, was_filled: Maps, masks: SomeMaps, part: Part) -> xr.Variable:
+    """The values of one variable that were fitted."""
+    seen, mask = ~was_filled[part.number], masks[part.number]
+    return masked(filled[part.number], seen if mask is None else seen & mask)

@@ -12,7 +12,8 @@ from xeof.fields.anomalies import Anomalies, removals_of
 from xeof.fields.layout import Part
 from xeof.fields.loading import Field
 from xeof.filling.calibration import Calibration
-from xeof.filling.fit import FilledField, FilledFit
+from xeof.filling.fit import FilledField, FilledFit, observed_of
+from xeof.filling.holdout import Clouds
 from xeof.filling.kriging.stage import Kriging
 from xeof.filling.lowrank.fitting import Algorithm, Published, Request
 from xeof.filling.lowrank.method import Filling
@@ -23,7 +24,7 @@ from xeof.filling.rehearsal import Rehearsal
 from xeof.filling.stages import Stage, fit_stages
 from xeof.filling.support import Support, supported, warn_if_no_gap_is_left
 from xeof.filling.tiles.geometry import Tiling
-from xeof.filling.validation import Report, holdout_of, scores_of
+from xeof.filling.validation import Report, for_all_gaps, holdout_of, scores_of
 from xeof.keywords import FillKeywords, HoldoutKeywords, by_variable
 from xeof.linalg.svd import leading_modes
 from xeof.messages import Advice, InputError, Option
@@ -88,14 +89,14 @@ def _fill_gaps(
     cases = rehearsal.under(request.holdout) if recipe.stages else []
     stages, errors = fit_stages(recipe.stages, cases, field.groups)
     if recipe.stages:
-        report = replace(report, scores=scores_of(errors, lowrank.units))
+        report = replace(report, scores=Later.known(scores_of(errors, lowrank.units)))
     tick()
 
     pipeline = Pipeline(lowrank, stages, bounds, TILING)
     complete = pipeline.predict(field, reused=True)
     filled, flags = supported(field, complete, supports)
     sample, name = solution.sample, "whether the value was in the first holdout"
-    fields = FilledField(filled, flags, layout.flags(sample.holdouts[0], sample.cells, name))
+    held_out = layout.flags(sample.holdouts[0], sample.cells, name)
     tick()
 
     anomalies = Anomalies.of(field, request.removals, pipeline.matrix(field, complete))
@@ -108,22 +109,29 @@ def _fill_gaps(
     method = Filling(
         recipe.name, chosen.rank, float(report.shrinkage[report.trial]), chosen.smoothing
     )
-    calibration = Calibration(rehearsal, field.groups, stages, errors)
-    variance = Later(calibration.variance)
+    fit, seen = fit_of(anomalies, modes, method), [field.coverage(part) for part in layout.parts]
+    observed = partial(observed_of, filled, flags, fit.analysis_mask)
+    calibration = Calibration(rehearsal, field.groups, pipeline, layout, observed, errors)
+    if isinstance(request.holdout, Clouds):
+        limited = any(own.min_coverage or own.clock for own in supports) or any(
+            mask is not None for mask in fit.analysis_mask
+        )
+        scores = partial(for_all_gaps, report.scores.value, calibration, flags if limited else None)
+        report = replace(report, scores=Later(scores))
     attrs = {"long_name": "share of the cells that was observed", "units": "1"}
-    fit = fit_of(anomalies, modes, method).extended(
+    return fit.extended(
         FilledFit,
         input=None,
         pipeline=pipeline,
         validation=report,
         min_coverage=tuple(support.min_coverage for support in supports),
-        observed_fraction=tuple(layout.series(field.coverage(p), [], attrs) for p in layout.parts),
-        error_variance=variance,
-        error_correlation=Later(partial(calibration.correlation, variance)),
+        observed_fraction=tuple(layout.series(own, [], attrs) for own in seen),
+        error_correlation=Later(calibration.correlation),
         single_images=Later(calibration.single_images),
-        field=fields,
+        field=FilledField(
+            filled, flags, held_out, Later(partial(calibration.standard_errors, flags, seen))
+        ),
     )
-    return replace(fit, field=replace(fields, error=Later(fit.errors)))
 
 
 def _limits(part: Part, bounds: Any) -> Limits:

@@ -61,3 +61,11 @@ def choose_patches(variable: int, cells: Array, geometry: Geometry, weight: Arra
         )
         for i, place in enumerate(chosen)
     ]
+
+
+def choose_columns(cells: Array, n_samples: int) -> Array:
+    """(layer, place): some of a (layer, y, x) array of columns, if it has several layers."""
+    columns = cells.reshape(len(cells), -1)
+    deep = np.flatnonzero((columns >= 0).sum(axis=0) > 1)
+    count = min(len(deep), int(np.clip(REHEARSED_VALUES // (n_samples * len(cells)), 8, 200)))
+    return columns[:, deep[(2 * np.arange(count) + 1) * len(deep) // max(2 * count, 1)]]

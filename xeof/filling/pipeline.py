@@ -17,12 +17,6 @@ from xeof.filling.stages import Stages, correct
 from xeof.filling.tiles.geometry import Geometry, Tiling
 from xeof.filling.tiles.lattice import Lattice
 from xeof.filling.tiles.tile import Tile
-from xeof.filling.uncertainty.variance import Variance
-
-ERROR_COMMENT = (
-    "How far a filled value may lie from what would have been observed. It is 0 at observations, "
-    "which are kept as they are: sensor error is not estimated."
-)
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,30 +47,6 @@ class Pipeline:
         return Blocks.join(
             [load_blocks(complete[p.number], layout.samples, p.log)[0] for p in layout.parts]
         )
-
-    def error(
-        self,
-        layout: Layout,
-        part: Part,
-        observed: xr.Variable,
-        was_filled: xr.Variable,
-        coverage: Array,
-        model: Variance,
-    ) -> xr.Variable:
-        """The standard error where a value was filled, 0 where it was observed, else NaN."""
-        modes = layout.samples.sort(self.lowrank.series)[:, self.lowrank.n_fixed :]
-        steps = Lattice.of(layout, part, self.tiling).geometry.steps[0]
-        posterior = model.smoother.posterior(
-            modes.astype(np.float64), coverage, None if steps is None else steps[:-1]
-        )
-        variance = self.on_tiles(
-            layout, part, observed, _variance, model=model, posterior=PerSample(posterior)
-        )
-        unit = self.lowrank.units[part.number]
-        error = variance.copy(data=np.sqrt(variance.data).astype(part.dtype) * unit)
-        error = (error * was_filled).where(was_filled | (observed == observed))
-        error.attrs = part.described("standard error of {}") | {"comment": ERROR_COMMENT}
-        return error
 
     def on_tiles(
         self,
@@ -125,7 +95,3 @@ class _OnTile:
         return self.work(
             Tile.of(values, series, maps, self.n_fixed, self.unit, positions), **operands
         )
-
-
-def _variance(tile: Tile, model: Variance, posterior: Array) -> Array:
-    return model.predict(tile, posterior) * tile.valid

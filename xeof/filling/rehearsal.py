@@ -11,29 +11,28 @@ from xeof.engine import Array, Blocks, thread_map
 from xeof.fields.baseline import Baseline, Design
 from xeof.fields.loading import Field
 from xeof.fields.sampling import sample_areas
-from xeof.filling.holdout import Clouds, Holdout, clouds_over_all, runs
+from xeof.filling.hard_gaps import HardGaps
+from xeof.filling.holdout import Clouds, Holdout, runs
+from xeof.filling.lowrank.cycles import Seasons
 from xeof.filling.lowrank.fitting import Request, Solution
 from xeof.filling.lowrank.model import Problem
-from xeof.filling.lowrank.series import image_series, join_terms
-from xeof.filling.patches import REHEARSED_VALUES, Patch, choose_patches
+from xeof.filling.lowrank.series import Factors
+from xeof.filling.patches import REHEARSED_VALUES, Patch, choose_columns, choose_patches
 from xeof.filling.stages import HeldTile
 from xeof.filling.tiles.geometry import Tiling
 from xeof.filling.tiles.lattice import Lattice
 from xeof.filling.tiles.tile import Tile
-from xeof.filling.uncertainty.posterior import KALMAN
 
 MOST_FOLDS = 4
-IMAGE_NOISES = np.geomspace(1e-8, 0.1, 22)
-NOISE_TIE = 1.05
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Refitted:
-    """A fit that never saw the values `held`, as series and maps of the gathered cells."""
+    """A fit that never saw the values `held`, at the gathered cells."""
 
     held: Array
-    series: Array
-    maps: Array
+    factors: Factors
+    cases: Sequence[HeldTile] = ()
 
 
 @dataclass(frozen=True)
@@ -46,30 +45,39 @@ class Rehearsal:
     n_sampled: int
     patches: Sequence[Patch]
     """Their `cells` are columns of `values`."""
+    stacks: Sequence[Array]
+    """For each variable, the (layer, place) columns of some places at all its levels."""
     problem: Problem
     baseline: Baseline
     design: Design
     scale: Array
     site: Array
     refit: Callable[[Problem, Problem], tuple[Array, Array]]
-    n_fixed: int
+    n_constant: int
+    seasons: Seasons | None
     units: Sequence[float]
     seed: int
+    whole: Refitted
+    """The fit itself, with nothing hidden."""
+    places: Array
+    """(cell, 2): where each lies along y and x, from 0 to 1."""
 
     @classmethod
     def of(cls, field: Field, solution: Solution, request: Request, tiling: Tiling) -> "Rehearsal":
         """Gather the patches, in one read of the field's blocks."""
-        layout, sampled = field.layout, solution.sample.cells
-        varies = np.count_nonzero(solution.maps[:, solution.n_fixed :], axis=1) > 0
+        layout, sampled, factors = field.layout, solution.sample.cells, solution.factors
+        varies = np.count_nonzero(factors.maps[:, factors.n_fixed :], axis=1) > 0
         columns = np.where(varies, np.arange(len(varies)), -1)
         wanted = request.holdout.points(len(varies))
         weight = wanted + 1e-6 * field.count if wanted.any() else field.count
-        patches = []
+        patches, stacks, places = [], [], np.zeros((len(varies) + 1, 2), np.float32)
         for part in layout.parts:
             lattice = Lattice.of(layout, part, tiling)
             own = lattice.maps(xr.Variable(list(part.space), part.scatter(columns, -1, np.intp)))
             patches += choose_patches(part.number, own, lattice.geometry, weight)
-        inside = np.concatenate([[-1], *(patch.cells.ravel() for patch in patches)])
+            places[own] = np.moveaxis((np.indices(own.shape[1:]) + 0.5), 0, -1) / own.shape[1:]
+            stacks.append(choose_columns(own, layout.samples.size))
+        inside = np.concatenate([-1, *(patch.cells for patch in patches), *stacks], axis=None)
         extra = np.setdiff1d(inside, [-1, *sampled])
         cells = np.concatenate([sampled, extra[np.argsort(field.site[extra], kind="stable")]])
         local = np.full(len(varies) + 1, -1)
@@ -81,6 +89,7 @@ class Rehearsal:
             cells=cells,
             n_sampled=len(sampled),
             patches=[replace(patch, cells=local[patch.cells]) for patch in patches],
+            stacks=[local[stack] for stack in stacks],
             # The field's own blocks are let go, since a rehearsal may outlive the fit.
             problem=solution.problem.part(cells, values, np.append(area, np.zeros(len(extra)))),
             baseline=solution.baseline.of_cells(cells),
@@ -88,9 +97,12 @@ class Rehearsal:
             scale=solution.scale[cells],
             site=field.site[cells],
             refit=solution.fit.refit,
-            n_fixed=solution.n_fixed,
+            n_constant=request.algorithm.constant_terms,
+            seasons=solution.fit.seasons,
             units=solution.units,
             seed=request.seed,
+            whole=Refitted(np.zeros((1, 1), bool), replace(factors, maps=factors.maps[cells])),
+            places=places[cells],
         )
 
     @cached_property
@@ -103,55 +115,41 @@ class Rehearsal:
         sizes = [p.cells.size * len(w[1].taper) for p in self.patches for w in p.windows]
         return int(np.clip(round(1.5 * REHEARSED_VALUES / max(sum(sizes), 1) - 0.5), 1, MOST_FOLDS))
 
+    @property
+    def weight(self) -> Array:
+        """Of each sampled cell, in the fit of an image's series."""
+        area = self.problem.area[: self.n_sampled]
+        return area / area.sum() / self.scale[: self.n_sampled] ** 2
+
+    def visible(self, held: Array, cells: Array | slice) -> Blocks:
+        return Blocks.split(np.where(held, np.nan, self.values)[:, cells])
+
+    def coverage(self, held: Array) -> Array:
+        return (self.seen & ~held)[:, : self.n_sampled].mean(axis=1)
+
+    def misses(self, folds: Sequence[Refitted]) -> Array:
+        """(row, cell + 1): the low-rank stage's errors at what the folds hid, and elsewhere NaN."""
+        found = [np.empty((0, len(self.cells)), np.float32)]
+        for fold in folds:
+            rows = fold.held.any(axis=1)
+            missed = (
+                self.values[rows] - fold.factors.series[rows] @ fold.factors.maps.T
+            ) / self.scale
+            found.append(np.where(fold.held[rows], missed, np.nan).astype(np.float32))
+        return np.pad(np.concatenate(found), [(0, 0), (0, 1)], constant_values=np.nan)
+
     @cached_property
-    def clouds(self) -> list[HeldTile]:
-        """Tiles with other images' gaps laid over the observations."""
+    def hard_gaps(self) -> HardGaps:
+        return HardGaps.of(self.seen)
+
+    @cached_property
+    def clouds(self) -> list[Refitted]:
+        """Fits with other images' gaps laid over the observations."""
         return self._hiding(Clouds(), np.random.default_rng([self.seed, 1]))
 
     @cached_property
-    def blackouts(self) -> list[HeldTile]:
-        """Tiles with whole images hidden, alone and in runs."""
-        return [case for fold in self._blackout_folds for case in self._cases(fold)]
-
-    def under(self, holdout: Holdout) -> list[HeldTile]:
-        """Tiles with that holdout hidden, or else clouds if it misses every patch."""
-        rng = np.random.default_rng(self.seed)
-        return ([] if isinstance(holdout, Clouds) else self._hiding(holdout, rng)) or self.clouds
-
-    def _hiding(self, holdout: Holdout, rng: np.random.Generator) -> list[HeldTile]:
-        holdouts = holdout.draw(self.seen, self.cells, self.site, self.n_folds, rng)
-        return [case for fold in thread_map(self._fit, holdouts) for case in self._cases(fold)]
-
-    def new_images(self) -> tuple[float, list[HeldTile]]:
-        """The best noise for `image_series`, and cases of images that the modes never saw."""
-        rng = np.random.default_rng([self.seed, 3])
-        sampled = slice(self.n_sampled)
-        weight = (self.problem.area / self.scale**2 / self.problem.area[sampled].sum())[sampled]
-        trials, squares = [], np.zeros(len(IMAGE_NOISES))
-        for fold in self._blackout_folds * self.n_folds:
-            rows = np.flatnonzero(fold.held.any(axis=1))
-            if not rows.size:
-                continue
-            held = np.zeros_like(fold.held)
-            held[rows] = clouds_over_all(self.seen, self.site, rows, rng)
-            values, maps = self.values[rows, sampled], np.nan_to_num(fold.maps[sampled])
-            values = np.where(np.isnan(fold.maps[sampled, 0]), np.nan, values)
-            visible = Blocks.split(np.where(held[rows, sampled], np.nan, values))
-            fixed = fold.series[rows, : self.n_fixed]
-            options = image_series(visible, fixed, maps, weight, IMAGE_NOISES)
-            errors = [(series @ maps.T - values) * held[rows, sampled] for series in options]
-            squares += [np.nansum(error**2 * weight) for error in errors]
-            trials.append((fold, held, rows, options))
-        # Of near ties the largest noise wins, since it is safer in sparse images.
-        best, cases = np.flatnonzero(squares <= NOISE_TIE * squares.min())[-1], []
-        for fold, held, rows, options in trials:
-            series = fold.series.copy()
-            series[rows] = options[best]
-            cases += self._cases(Refitted(held, series, fold.maps), alone=True)
-        return float(IMAGE_NOISES[best]), cases
-
-    @cached_property
-    def _blackout_folds(self) -> list[Refitted]:
+    def blackouts(self) -> list[Refitted]:
+        """Fits with whole images hidden, alone and in runs."""
         periods = {w[1].start: w[1].index for patch in self.patches for w in patch.windows}
         rng = np.random.default_rng([self.seed, 2])
         holdouts = []
@@ -159,8 +157,35 @@ class Rehearsal:
             rows = np.zeros(len(self.values), dtype=bool)
             for _, period in sorted(periods.items()):
                 rows[period] = runs(len(period), number == 0, rng)
+            # The end of the record stands for a later period, and for a long run.
+            rows[len(rows) - len(rows) // 5 :] |= number == 0
             holdouts.append(self.seen & rows[:, None])
-        return list(thread_map(self._fit, holdouts))
+        return self._fits(holdouts)
+
+    @cached_property
+    def long_gaps(self) -> list[Refitted]:
+        """Fits with the record's own long gaps widened, if it has any."""
+        rng = np.random.default_rng([self.seed, 4])
+        holdouts = [self.hard_gaps.widened(forward, rng) for forward in (True, False)]
+        return self._fits([held for held in holdouts if held.any()])
+
+    @cached_property
+    def scarce_cells(self) -> list[Refitted]:
+        """A fit in which some cells are seen as seldom as the record's scarce ones, if any."""
+        held = self.hard_gaps.thinned(self.site, np.random.default_rng([self.seed, 5]))
+        return self._fits([held] if held.any() else [])
+
+    def under(self, holdout: Holdout) -> list[HeldTile]:
+        """Tiles with that holdout hidden, or else clouds if it misses every patch."""
+        rng = np.random.default_rng(self.seed)
+        own = [] if isinstance(holdout, Clouds) else self._hiding(holdout, rng)
+        return cases_of(own) or cases_of(self.clouds)
+
+    def _hiding(self, holdout: Holdout, rng: np.random.Generator) -> list[Refitted]:
+        return self._fits(holdout.draw(self.seen, self.cells, self.site, self.n_folds, rng))
+
+    def _fits(self, holdouts: Sequence[Array]) -> list[Refitted]:
+        return list(map(self.with_cases, thread_map(self._fit, holdouts)))
 
     def _fit(self, held: Array) -> Refitted:
         training = np.where(held, np.nan, self.values)
@@ -178,31 +203,34 @@ class Rehearsal:
             Blocks.split(training[:, sampled]), self.scale[sampled], np.float32
         )
         basis, coefficients = self.refit(whole.part(sampled, anomalies, whole.area[sampled]), whole)
-        series, maps = join_terms(baseline, basis, coefficients * self.scale[:, None])
-        maps[~known] = np.nan
-        return Refitted(held, series, maps)
+        loadings, coverage = coefficients * self.scale[:, None], self.coverage(held)
+        factors = Factors.of(baseline, basis, loadings, self.n_constant, self.seasons, coverage)
+        factors.maps[~known] = np.nan
+        return Refitted(held, factors)
 
-    def _cases(self, fold: Refitted, alone: bool = False) -> list[HeldTile]:
+    def with_cases(self, fold: Refitted, alone: bool = False) -> Refitted:
         """If `alone`, only images with hidden values are kept, and none is another's neighbour."""
-        coverage = (self.seen & ~fold.held).mean(axis=1)
-        steps = None if alone else self.problem.steps
-        posterior = KALMAN.posterior(fold.series[:, self.n_fixed :], coverage, steps)
         cases = []
         for patch in self.patches:
-            maps = np.where(patch.cells[..., None] >= 0, fold.maps[patch.cells], np.nan)
+            maps = np.where(patch.cells[..., None] >= 0, fold.factors.maps[patch.cells], np.nan)
             for windows in patch.windows:
                 rows, positions = windows[1].index, patch.geometry.positions(windows)
                 if alone:
                     rows, positions = rows[fold.held[rows].any(axis=1)], (None, *positions[1:])
                 values, held = (a[rows].take(patch.cells, axis=1) for a in (self.values, fold.held))
                 unit = self.units[patch.variable]
-                tile = Tile.of(values, fold.series[rows], maps, self.n_fixed, unit, positions)
+                tile = Tile.of(
+                    values, fold.factors.series[rows], maps, fold.factors.n_fixed, unit, positions
+                )
                 held &= tile.valid
                 if held.any():
                     hidden = replace(
                         tile, residual=np.where(held, np.float32(np.nan), tile.residual)
                     )
-                    cases.append(
-                        HeldTile(hidden, held, tile.residual[held], patch.variable, posterior[rows])
-                    )
-        return cases
+                    truth = tile.residual[held]
+                    cases.append(HeldTile(hidden, held, truth, patch.variable, rows, patch.cells))
+        return replace(fold, cases=cases)
+
+
+def cases_of(folds: Sequence[Refitted]) -> list[HeldTile]:
+    return [case for fold in folds for case in fold.cases]

@@ -60,7 +60,9 @@ class FilledResult(Result[Data], of=FilledFit):
     def validation(self) -> xr.Dataset:
         """The EOF stage's held-out `mask` and the `rmse` of each `trial`, with choices as attrs.
 
-        The attribute `rmse` is that of the whole fill. For a Dataset the names end in the
+        The attribute `rmse` is that of the whole fill. It counts long gaps and scarce cells by
+        their shares of the gaps, and `holdout_rmse` is then that under clouds alone.
+        For a Dataset the names end in the
         variable's, as in `rmse_u`.
         """
         field = self.fit.field
@@ -107,7 +109,7 @@ class FilledResult(Result[Data], of=FilledFit):
         dim = unused("draw", layout.taken) if "member" in layout.taken else "member"
         for part, limits in zip(layout.parts, self.fit.pipeline.bounds, strict=True):
             field = self.fit.uncertain(part)
-            draws = [draw(field, limits, (seed, part.number, k)) for k in range(size)]
+            draws = [draw(field, limits, seed, member) for member in range(size)]
             ensembles.append(xr.Variable.concat(draws, dim))
             ensembles[-1].attrs = dict(field.filled.attrs)
         return layout.wrap(tuple(ensembles), fresh=True)
@@ -196,15 +198,20 @@ class FilledResult(Result[Data], of=FilledFit):
         facts["fill"] = f"rank {method.rank}, shrinkage {method.shrinkage:.3g}, {smoothing}" + (
             "" if fit.validation.converged else "; did not converge"
         )
+        if cycles := str(fit.pipeline.lowrank.cycles):
+            facts["cycles"] = cycles
         for part, stages, found in zip(
-            fit.layout.parts, fit.pipeline.stages, fit.validation.scores, strict=True
+            fit.layout.parts, fit.pipeline.stages, fit.validation.scores.value, strict=True
         ):
             of = f" of {part.name}" if fit.layout.is_dataset else ""
             for stage in stages:
                 left = "none, since it did not lower the error"
                 facts[stage.kind + of] = stage.describe() if stage.is_kept else left
             units = "in natural logs" if part.log else part.units or ""
-            error = f"RMSE {found.rmse:.4g} {units}".strip()
+            held = found.rmse if found.holdout_rmse is None else found.holdout_rmse
+            error = f"RMSE {held:.4g} {units}".strip()
+            if found.holdout_rmse is not None:
+                error = f"RMSE {found.rmse:.4g} {units}".strip() + f" over all gaps; {held:.4g}"
             alone = "" if found.eof_rmse is None else f" (EOFs alone: {found.eof_rmse:.4g})"
             facts["validation" + of] = f"{error} at {found.points:,} held-out values{alone}"
         return facts

@@ -22,8 +22,9 @@ class HeldTile:
     held: Array
     truth: Array
     variable: int
-    posterior: Array
-    """(row, mode): the share of each mode's variance that the tile's images leave unknown."""
+    rows: Array
+    cells: Array
+    """Those of the rehearsal that the tile shows. The cells are (y, x), with -1 for none."""
 
 
 @dataclass(frozen=True, eq=False)

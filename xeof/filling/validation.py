@@ -1,7 +1,7 @@
 """The holdout, from the user's keyword to the record of how well it was predicted."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,10 +11,12 @@ from xeof.engine import Array
 from xeof.fields.labels import Maps, unused
 from xeof.fields.layout import Layout
 from xeof.fields.loading import Field, boolean
+from xeof.filling.calibration import Calibration
 from xeof.filling.holdout import Clouds, GivenPoints, Holdout
 from xeof.filling.lowrank.fitting import Algorithm, Solution
 from xeof.filling.stages import HeldTile
 from xeof.keywords import by_variable
+from xeof.records import Later
 
 NO_FILTER = -1.0
 
@@ -41,9 +43,12 @@ class Score:
     """How well one variable's held-out values were predicted."""
 
     rmse: float
+    """Over the gaps that are filled, as far as rehearsals can tell."""
     points: int
     eof_rmse: float | None = None
     """That of the low-rank stage alone, if others follow it."""
+    holdout_rmse: float | None = None
+    """That at the `points` alone, if some gaps are harder than the holdout's."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,7 +63,7 @@ class Report:
     """The one that was chosen."""
     holdouts: int
     converged: bool
-    scores: tuple[Score, ...]
+    scores: Later[tuple[Score, ...]]
 
     @classmethod
     def of(cls, layout: Layout, solution: Solution) -> "Report":
@@ -93,7 +98,7 @@ class Report:
             trial=chosen,
             holdouts=len(sample.holdouts),
             converged=solution.fit.converged,
-            scores=tuple(scores),
+            scores=Later.known(tuple(scores)),
         )
 
     def labelled(self, layout: Layout, held_out: Maps | None) -> xr.Dataset:
@@ -101,7 +106,7 @@ class Report:
         tried = {"n": self.n, "shrinkage": self.shrinkage, "time_filter": self.time_filter}
         attrs: dict[str, Any] = {name: own.values[self.trial].item() for name, own in tried.items()}
         attrs |= {"trial": self.trial, "holdouts": self.holdouts, "converged": int(self.converged)}
-        for number, score in enumerate(self.scores):
+        for number, score in enumerate(self.scores.value):
             attrs |= {layout.joined(k, number): v for k, v in vars(score).items() if v is not None}
         table = layout.table({**tried, "rmse": self.rmse, "mask": held_out or ()})
         return table.set_coords(list(tried)).assign_attrs(attrs)
@@ -117,3 +122,44 @@ def scores_of(errors: Mapping[HeldTile, Array], units: Sequence[float]) -> tuple
         with_stages, without = (unit * np.sqrt(squares / (count or np.nan))).tolist()
         scores.append(Score(with_stages, count, without))
     return tuple(scores)
+
+
+def for_all_gaps(
+    scores: Sequence[Score], calibration: Calibration, was_filled: Maps | None
+) -> tuple[Score, ...]:
+    """Scores under clouds, pooled with those in long gaps and at scarce cells by their shares.
+
+    `was_filled` is needed only if some gaps are left open.
+    """
+    rehearsal, pooled = calibration.rehearsal, []
+    hard, sampled = rehearsal.hard_gaps, rehearsal.cells[: rehearsal.n_sampled]
+    if not (hard.long.any() or hard.scarce.any()):
+        return tuple(scores)
+    rehearsed = [
+        scores_of(calibration.left(folds, calibration.pipeline.stages), rehearsal.units)
+        for folds in (rehearsal.long_gaps, rehearsal.scarce_cells)
+    ]
+    for part, score in zip(calibration.layout.parts, scores, strict=True):
+        own = np.flatnonzero((sampled >= part.cells.start) & (sampled < part.cells.stop))
+        gaps = ~rehearsal.seen[:, own]
+        if was_filled is not None:
+            places = np.unravel_index(
+                part.valid[sampled[own] - part.start], [*part.space.values()] or [1]
+            )
+            cell = unused("cell", calibration.layout.taken)
+            points = {
+                dim: xr.Variable(cell, at) for dim, at in zip(part.space, places, strict=False)
+            }
+            gaps = calibration.layout.samples.sort(was_filled[part.number].isel(points)).reshape(
+                gaps.shape
+            )
+        square = score.rmse**2
+        for kind, found in zip((hard.long[:, own], hard.scarce[own]), rehearsed, strict=True):
+            if found[part.number].points:
+                share = np.sum(gaps & kind) / max(gaps.sum(), 1)
+                square += share * (found[part.number].rmse ** 2 - score.rmse**2)
+        differs = square != score.rmse**2 and np.isfinite(square)
+        pooled.append(
+            replace(score, rmse=float(square**0.5), holdout_rmse=score.rmse) if differs else score
+        )
+    return tuple(pooled)

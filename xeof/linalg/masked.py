@@ -56,6 +56,17 @@ def unpack(packed: Array, size: int) -> Array:
     return packed.T[:, position]
 
 
+def times_packed(packed: Array, vectors: Array) -> Array:
+    """G_j vectors[:, j] for packed symmetric G_j, without unpacking them."""
+    size, start, product = len(vectors), 0, np.zeros_like(vectors)
+    for index, own in enumerate(vectors):
+        row = packed[start : start + size - index]
+        product[index] += np.einsum("im,im->m", row, vectors[index:])
+        product[index + 1 :] += row[1:] * own
+        start += size - index
+    return product
+
+
 def solve_ridge(packed: Array, ridge: Array, rhs: Array) -> Array:
     """Solve (G_j + diag(ridge)) x_j = rhs[:, j] for packed positive semi-definite G_j.
 

@@ -5,21 +5,23 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from xeof.engine import Array
+from xeof.engine import Array, Partial, PerCell
 from xeof.fields.anomalies import Anomalies, Removals
 from xeof.fields.baseline import Baseline, Design
 from xeof.fields.loading import Field
 from xeof.filling.holdout import Clouds, Holdout, RandomPoints
 from xeof.filling.lowrank.classic import classic_dineof
+from xeof.filling.lowrank.cycles import Cycles, Seasons
 from xeof.filling.lowrank.model import Problem
-from xeof.filling.lowrank.series import join_terms
+from xeof.filling.lowrank.series import Factors
 from xeof.filling.lowrank.solver import GapFit, Sample, Stopping, dineof, draw_sample
 from xeof.modes.fit import most_modes
 
-REPEATS_OF_A_CONSTANT = 4
+REPEATS_OF_A_CONSTANT, REPEATS_OF_A_COMMON_VALUE = 4, 40
+"""A cell is constant once it has shown one value so often. Dry days are common, and prove less."""
 SEASONAL_MODES = 11
 LONGEST_BLANK = 0.2
-"""In years. Across a longer time with no observation, only a climatology knows the season."""
+"""In years. A longer time with no observation may be a season that a climatology never sees."""
 logger = logging.getLogger(__name__)
 
 
@@ -37,14 +39,15 @@ class Algorithm:
     def pose(self, anomalies: Anomalies) -> tuple[Baseline, Array, Array]:
         """The baseline, each cell's level above its variable's, and which cells are left out."""
         field, baseline = anomalies.field, anomalies.baseline
-        constant = (baseline.spread == 0) & (field.count >= REPEATS_OF_A_CONSTANT)
-        constant &= anomalies.design.is_mean
+        constant = _constant(anomalies)
         return baseline, _level(anomalies, np.where(constant, 0, field.area)), constant
 
     def solve(
         self, problem: Problem, sample: Sample, anomalies: Anomalies, rank: int, stopping: Stopping
     ) -> GapFit:
-        return dineof(problem, sample, anomalies.field.grid, anomalies.design, rank, stopping)
+        field, samples = anomalies.field, anomalies.field.layout.samples
+        seasons = Seasons.of(Cycles.possible(samples), samples, field.per_sample)
+        return dineof(problem, sample, field.grid, anomalies.design, seasons, rank, stopping)
 
 
 class Published(Algorithm):
@@ -85,11 +88,9 @@ class Request:
 
 @dataclass(frozen=True)
 class Solution:
-    """A fit that estimates each value as `series @ maps.T`, and all that led to it."""
+    """A fit, and all that led to it."""
 
-    series: Array
-    maps: Array
-    n_fixed: int
+    factors: Factors
     removals: Removals
     units: tuple[float, ...]
     scale: Array
@@ -106,17 +107,18 @@ def best_solution(field: Field, request: Request) -> Solution:
 
     A climatology from a few gappy years takes in whichever anomalies each cell happened to see.
     """
-    first, removals = _solve(field, request), request.removals
+    removals = request.removals
     seasonal = any(own.anomaly for own in removals)
     if not (seasonal and request.algorithm.tries_seasons_as_modes) or field.is_complete:
-        return first
-    times = field.layout.samples.need_times()
-    blanks = np.diff(times[field.per_sample > 0], prepend=times[0], append=times[-1])
-    if blanks.max() > LONGEST_BLANK:
-        return first
+        return _solve(field, request)
     rank = min(request.rank + SEASONAL_MODES * request.is_stated, most_modes(field, removals))
     unseasoned = tuple(replace(own, anomaly=None) for own in removals)
     second = _solve(field, replace(request, removals=unseasoned, rank=rank))
+    times = field.layout.samples.need_times()
+    blanks = np.diff(times[field.per_sample > 0], prepend=times[0], append=times[-1])
+    if blanks.max() > LONGEST_BLANK and second.factors.cycles.annual:
+        return second
+    first = _solve(field, request)
 
     def error(solution: Solution) -> float:
         ratio = (solution.scale / first.scale)[solution.sample.cells]
@@ -151,13 +153,34 @@ def _solve(field: Field, request: Request) -> Solution:
     sample = draw_sample(problem, field.grid, field.site, rank, request.holdout, request.seed)
     fit = algorithm.solve(problem, sample, anomalies, rank, request.stopping)
     loadings = fit.coefficients * np.where(constant, 0, scale)[:, None]
-    series, maps = join_terms(baseline, fit.basis, loadings)
-    n_fixed, design = baseline.design.shape[1] + algorithm.constant_terms, anomalies.design
+    factors = Factors.of(
+        baseline, fit.basis, loadings, algorithm.constant_terms, fit.seasons, field.per_sample
+    )
     group = layout.per_cell(field.groups)
     units = tuple(float(np.sqrt(np.mean(scale[group == own] ** 2))) for own in field.groups)
     return Solution(
-        series, maps, n_fixed, removals, units, scale, baseline, design, problem, sample, fit
+        factors, removals, units, scale, baseline, anomalies.design, problem, sample, fit
     )
+
+
+def _constant(anomalies: Anomalies) -> Array:
+    """The cells whose observations are all equal, and too many for that to be chance."""
+    field, baseline, design = anomalies.field, anomalies.baseline, anomalies.design
+    varies = baseline.spread > 0
+    constant = ~varies & design.is_mean & (field.count >= REPEATS_OF_A_CONSTANT)
+    if (unsure := constant & (field.count < REPEATS_OF_A_COMMON_VALUE)).any():
+        means = baseline.coefficients[np.arange(len(varies)), design.starts[design.choice]]
+        values, which = np.unique(means[unsure], return_inverse=True)
+        (counts,) = field.values.map(_count_equal, values=values, cells=PerCell(varies)).sums
+        constant[unsure] = counts[which] == 0
+    return constant
+
+
+def _count_equal(block: Array, values: Array, cells: Array) -> Partial:
+    """How often those `cells` hold each of the sorted `values`."""
+    own = block[:, cells]
+    found = np.searchsorted(values, own[np.isin(own, values)])
+    return Partial((np.bincount(found, minlength=len(values)),))
 
 
 def _level(anomalies: Anomalies, weight: Array) -> Array:

@@ -17,13 +17,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from xeof.engine import Array, Blocks, Partial, PerCell
-from xeof.linalg.masked import pair_products, solve_ridge, split_gaps, triangle
+from xeof.filling.lowrank.cycles import Seasons
+from xeof.linalg.masked import pair_products, solve_ridge, split_gaps, times_packed, triangle
 
 CELL_PENALTY = 2.0
 """Cells have fewer observations than images do, and gain from a stronger penalty."""
 SMALLEST_RIDGE = 1e-6
 """Keeps the normal equations solvable in float32."""
 LONGEST_MEMORY = 0.98
+LEAST_WEATHER = 0.05
+"""The least share of a mode's variance that its cycles are taken to leave."""
 
 
 @dataclass(frozen=True)
@@ -70,6 +73,8 @@ class Model:
     shrinkage: float
     smoothing: float | None
     """None for no time filter, else how far each mode's persistence is raised towards 1."""
+    seasons: Seasons | None = None
+    """The cycles that the series are drawn towards, in place of 0."""
 
     @property
     def rank(self) -> int:
@@ -139,11 +144,20 @@ def next_model(model: Model, problem: Problem, sums: tuple[Array, ...]) -> tuple
     normal = normal / (size[first] * size[second])[:, None]
     rhs = (rhs[1:] - mean_terms * model.basis[0, 0]) / size[:, None]
     penalty = model.penalty(size**2, problem.coverage)
+    coverage, usual = normal[first == second].mean(axis=0), np.zeros((len(rhs), 1))
+    if model.seasons is not None:
+        model = replace(model, seasons=(seasons := model.seasons.seen(coverage)))
+        before = model.basis[:, 1:] * size
+        usual = seasons.usual(before).T
+        weather = (before.T - usual) ** 2 @ coverage / (before.T**2 @ coverage + 1e-300)
+        penalty = penalty / np.clip(weather, LEAST_WEATHER, 1)
+        rhs = rhs - times_packed(normal, usual)
     series = solve_ridge(normal, penalty, rhs)
     if model.smoothing is not None:
-        memory = persistence(series, normal[first == second].mean(axis=0))
+        memory = persistence(series, coverage)
         memory += model.smoothing * (1 - memory)
         series = _solve_in_time(normal, penalty, rhs, memory, problem.steps)
+    series += usual
 
     series = np.hstack([model.basis[:, :1], series.T / size])
     centred = series[:, 1:] - series[:, 1:].mean(axis=0)

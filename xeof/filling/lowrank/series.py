@@ -1,26 +1,69 @@
 """The series of a fitted model: their scaling, and their values in new images."""
 
+from dataclasses import dataclass, replace
+
 import numpy as np
 
 from xeof.engine import Array, Blocks
 from xeof.fields.baseline import Baseline
+from xeof.filling.lowrank.cycles import Cycles, Seasons
 from xeof.linalg.masked import sample_equations, solve_ridge
 
+LEADING_MODES = 16
+"""Those whose posterior variance is followed. The rest count among the residuals."""
 
-def join_terms(baseline: Baseline, basis: Array, loadings: Array) -> tuple[Array, Array]:
-    """The series and maps of the baseline and then of the modes, whose series get mean square 1."""
-    root = len(basis) ** 0.5
-    series = np.hstack([baseline.design, basis * root])
-    return series, np.hstack([baseline.coefficients, loadings / root])
+
+@dataclass(frozen=True, eq=False)
+class Factors:
+    """A fit that estimates each value as `series @ maps.T`."""
+
+    series: Array
+    maps: Array
+    n_fixed: int
+    """The number of leading terms that are the baseline and not modes. The cycles end them."""
+    cycles: Cycles
+    variances: Array
+    """Of each mode's series, about its cycles."""
+
+    @classmethod
+    def of(
+        cls,
+        baseline: Baseline,
+        basis: Array,
+        loadings: Array,
+        n_constant: int,
+        seasons: Seasons | None,
+        coverage: Array,
+    ) -> "Factors":
+        """Join the baseline, the first `n_constant` series of the basis, any cycles and the modes.
+
+        A mode's series has mean square 1 before its cycles are taken out of it.
+        """
+        root, cycles = len(basis) ** 0.5, Cycles()
+        constant, modes = np.hsplit(basis * root, [n_constant])
+        level, patterns = np.hsplit(loadings / root, [n_constant])
+        series, maps = [baseline.design, constant], [baseline.coefficients, level]
+        if seasons is not None:
+            seasons = seasons.seen(coverage)
+            amplitudes, covariance = seasons.fit(modes)
+            modes = modes - amplitudes[0] - seasons.waves @ amplitudes[1:]
+            level += patterns @ amplitudes[:1].T / constant[0]
+            series, maps = [*series, seasons.waves], [*maps, patterns @ amplitudes[1:].T]
+            cycles = replace(seasons.cycles, covariance=covariance[:LEADING_MODES])
+        variances = np.maximum(coverage @ modes**2 / max(coverage.sum(), 1e-300), 1e-6)
+        n_fixed = sum(own.shape[1] for own in series)
+        return cls(
+            np.hstack([*series, modes]), np.hstack([*maps, patterns]), n_fixed, cycles, variances
+        )
 
 
 def image_series(
-    values: Blocks, fixed: Array, maps: Array, weight: Array, noises: Array
+    values: Blocks, fixed: Array, maps: Array, weight: Array, prior: Array, noises: Array
 ) -> list[Array]:
     """For each noise v, the `fixed` series followed by those of the modes, image by image.
 
-    With L the modes' maps, and r an image's observed departures from the
-    baseline, the amplitudes are (L' W L + v I)^-1 L' W r. Cost: k^2 / 2 per value.
+    With L the modes' maps, D their series' `prior` variances, and r an image's observed departures
+    from the baseline, the amplitudes are (L' W L + v D^-1)^-1 L' W r. Cost: k^2 / 2 per value.
     """
     n_fixed = fixed.shape[1]
     ones = np.ones(len(maps))
@@ -28,5 +71,5 @@ def image_series(
     _, rhs, normal = sample_equations(
         departures, maps[:, n_fixed:] * np.sqrt(weight)[:, None], weight
     )
-    solutions = (solve_ridge(normal, np.full(len(rhs), noise), rhs) for noise in noises)
+    solutions = (solve_ridge(normal, noise / prior, rhs) for noise in noises)
     return [np.hstack([fixed, solution.T]) for solution in solutions]

@@ -10,6 +10,7 @@ from xeof.engine import Array, Blocks
 from xeof.fields.baseline import Design
 from xeof.fields.sampling import sample_areas, sample_cells
 from xeof.filling.holdout import Holdout, need_some
+from xeof.filling.lowrank.cycles import Seasons
 from xeof.filling.lowrank.model import Model, Problem, fit_and_sum, fit_cells, next_model, sweep
 from xeof.filling.lowrank.search import Fold, Search, Trial, first_shrinkage
 from xeof.linalg.masked import split_gaps
@@ -46,6 +47,7 @@ class GapFit:
     """The number of modes that survive shrinkage."""
     refit: Callable[[Problem, Problem], tuple[Array, Array]]
     """With the chosen settings: a basis from some cells, and the coefficients of some others."""
+    seasons: Seasons | None = None
 
 
 @dataclass(frozen=True)
@@ -81,7 +83,13 @@ def draw_sample(
 
 
 def dineof(
-    problem: Problem, sample: Sample, grid: Array, design: Design, max_rank: int, stopping: Stopping
+    problem: Problem,
+    sample: Sample,
+    grid: Array,
+    design: Design,
+    seasons: Seasons,
+    max_rank: int,
+    stopping: Stopping,
 ) -> GapFit:
     """Fit the model of `model.py` with the settings that predict the holdouts best.
 
@@ -95,14 +103,27 @@ def dineof(
         [_hide(sample.anomalies, held, sampled, design) for held in sample.holdouts], stopping.tick
     )
     best = search.run(max_rank)
-    model, change = _converge(best.models[0], sampled, sample.anomalies, stopping)
+    model = best.models[0]
+    seasons = seasons.seen((~np.isnan(search.folds[0].training)).mean(axis=1))
+    seasons = seasons.chosen(model.basis[:, 1:] * np.sqrt(model.power[1:]))
+    model = replace(model, seasons=seasons if seasons.cycles.size else None)
+    model, change = _converge(model, sampled, sample.anomalies, stopping)
     if len(sample.cells) < np.count_nonzero(problem.area):
         model = sweep(model, problem)
         stopping.tick()
     coefficients = fit_cells(model, problem)
     converged, refit = stopping.check(change), partial(_refit, model)
     n_strong = max(1, int(np.sum(model.power[1:] > model.shrinkage**2)))
-    return GapFit(model.basis, coefficients, search.trials, best.trial, converged, n_strong, refit)
+    return GapFit(
+        model.basis,
+        coefficients,
+        search.trials,
+        best.trial,
+        converged,
+        n_strong,
+        refit,
+        model.seasons,
+    )
 
 
 def _hide(anomalies: Array, held: Array, problem: Problem, design: Design) -> Fold:

@@ -9,11 +9,12 @@ import xarray as xr
 from xeof.engine import Array, Blocks, PerCell, PerSample, PerValue
 from xeof.fields.anomalies import Removals, design_of
 from xeof.fields.labels import Maps, unused
-from xeof.fields.layout import Part
+from xeof.fields.layout import Layout, Part
 from xeof.fields.loading import Field, Images
 from xeof.fields.samples import Samples
+from xeof.filling.lowrank.cycles import Cycles
 from xeof.filling.lowrank.fitting import Request, Solution, best_solution
-from xeof.filling.lowrank.series import image_series
+from xeof.filling.lowrank.series import Factors, image_series
 from xeof.linalg.masked import fill_nan
 
 Limits = tuple[float | None, ...]
@@ -31,7 +32,10 @@ class LowRank:
     weight: Maps
     """Of each cell, when the series of a new image are fitted."""
     n_fixed: int
-    """The number of leading terms that are the baseline and not modes."""
+    """The number of leading terms that are the baseline and not modes. The cycles end them."""
+    cycles: Cycles
+    variances: Array
+    """Of each mode's series, about its cycles."""
     removals: Removals
     """What that baseline is made of."""
     units: tuple[float, ...]
@@ -41,26 +45,37 @@ class LowRank:
     def fit(cls, field: Field, request: Request) -> tuple[Self, Solution]:
         """The stage, and the working that led to it, from which it can be rehearsed."""
         found, layout = best_solution(field, request), field.layout
+        factors = found.factors
         term, area = [unused("fill_term", layout.taken)], found.problem.area
         weight, name = area / area.sum() / found.scale**2, "weight of each cell of {} in the fill"
         stage = cls(
-            series=layout.series(found.series, term, {"long_name": "series of the fill"}),
-            maps=layout.maps(found.maps, term, "maps of the fill of {}", None),
+            series=layout.series(factors.series, term, {"long_name": "series of the fill"}),
+            maps=layout.maps(factors.maps, term, "maps of the fill of {}", None),
             weight=layout.maps(weight, [], name, None),
-            n_fixed=found.n_fixed,
+            n_fixed=factors.n_fixed,
+            cycles=factors.cycles,
+            variances=factors.variances,
             removals=found.removals,
             units=found.units,
         )
         return stage, found
 
+    def factors(self, layout: Layout) -> Factors:
+        series, maps = layout.samples.sort(self.series), layout.columns(self.maps)
+        return Factors(series, maps, self.n_fixed, self.cycles, self.variances)
+
     def for_images(self, images: Images, fitted: Samples, noise: float) -> Self:
         """The same maps for new images: the baseline by their dates, the modes by their values."""
         layout = images.layout
         design = design_of(layout, self.removals, fitted).matrix
-        fixed = np.hstack([design, np.ones((len(design), self.n_fixed - design.shape[1]))])
+        constant = np.ones((len(design), self.n_fixed - design.shape[1] - self.cycles.size))
+        fixed = np.hstack([design, constant, self.cycles.waves(layout.samples)])
         maps, weight = layout.columns(self.maps), layout.columns(self.weight)
-        (series,) = image_series(images.values, fixed, maps, weight, np.array([noise]))
-        return replace(self, series=layout.series(series, [unused("term", layout.taken)], {}))
+        # With no date to tell the season, the modes must find it.
+        prior = np.ones_like(self.variances) if layout.samples.dates is None else self.variances
+        (rows,) = image_series(images.values, fixed, maps, weight, prior, np.array([noise]))
+        series = layout.series(rows, [unused("term", layout.taken)], {})
+        return replace(self, series=series, variances=prior)
 
     def predict(
         self,

@@ -1,38 +1,119 @@
-"""How much of each mode the images leave unknown."""
+"""What the observations leave unknown of the low-rank model: of each image, and of each cell.
 
+Covariances are packed as by `linalg.masked`, with the terms off the diagonal doubled, so that a
+variance is one product with `pair_products`.
+"""
+
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from xeof.engine import Array
-from xeof.filling.lowrank.model import LONGEST_MEMORY, persistence
+from xeof.engine import Array, Blocks, Partial
+from xeof.filling.lowrank.model import persistence
+from xeof.filling.lowrank.series import Factors
+from xeof.linalg.masked import pair_products, sample_equations, triangle, unpack
+
+MOST_TERMS = 10
+
+
+class ImageCovariances(NamedTuple):
+    modes: Array
+    """(row, pair)."""
+    cycles: Array
+    """(row, mode): the part of the modes' prior variance that is the doubt about their cycles."""
 
 
 @dataclass(frozen=True)
-class Kalman:
-    """A scalar Kalman smoother for each mode, as a first-order autoregression."""
+class ImagePosterior:
+    """Of the leading modes' amplitudes in each image."""
 
-    clear_image: float = 200.0
-    """What a complete image tells of a mode, against the 1 that its prior does."""
-    longest_memory: float = LONGEST_MEMORY
+    n_modes: int
+    noise: float
+    """The variance along any pattern of all that those modes leave out."""
+    longest_memory: float = 0.98
 
-    def posterior(self, series: Array, coverage: Array, steps: Array | None) -> Array:
-        """(row, mode): each mode's posterior variance, over its prior one. Cost: O(T k).
+    @classmethod
+    def of(cls, powers: Array) -> "ImagePosterior":
+        """From the variance of each leading mode. The first to be left out is like the last."""
+        return cls(len(powers), max(0.3 * float(powers.min()), 1e-4 * float(powers.sum()), 1e-12))
 
-        It tends to 1 deep in a run of empty images. `steps` is None if images are unrelated.
+    def covariances(
+        self, values: Blocks, model: Factors, weight: Array, steps: Array | None
+    ) -> ImageCovariances:
+        """For each row, (D_t^-1 + L' W_t L / noise)^-1. Cost: k^2 / 2 per value, and k^3 per row.
+
+        L are the modes' maps and W_t the weights of the observed cells, so a mode that lives under
+        a gap stays unknown. D_t is the prior variance less what the other rows tell, by a scalar
+        Kalman smoother for each mode, plus the variance of the cycles.
         """
-        information = np.broadcast_to(self.clear_image * coverage[:, None], series.shape)
-        if steps is None:
-            return 1 / (1 + information)
-        links = persistence(series.T, coverage, self.longest_memory) ** (2 * steps[:, None])
-        precision = information - 1
-        for order in (slice(None), slice(None, None, -1)):
-            predicted = np.ones(series.shape)
-            pairs = zip(links[order], information[order], strict=False)
-            for row, (link, gained) in enumerate(pairs):
-                predicted[row + 1] = 1 - link * (1 - 1 / (1 / predicted[row] + gained))
-            precision += 1 / predicted[order]
-        return 1 / precision
+        first, own = model.n_fixed, slice(model.n_fixed, model.n_fixed + self.n_modes)
+        rooted = np.nan_to_num(model.maps[:, own] * np.sqrt(weight)[:, None]).astype(np.float32)
+        coverage, _, normal = sample_equations(values, rooted, weight)
+        normal, prior = unpack(normal, self.n_modes) / self.noise, model.variances[: self.n_modes]
+
+        def given(variance: Array) -> Array:
+            return np.linalg.inv(normal + np.eye(self.n_modes) / variance[..., None])
+
+        variance = prior
+        if steps is not None:
+            information = (prior / np.einsum("tkk->tk", given(prior)) - 1).clip(0)
+            memory = persistence(model.series[:, own].T, coverage, self.longest_memory)
+            variance = prior * _from_neighbours(information, memory ** (2 * steps[:, None]))
+        waves = model.series[:, first - model.cycles.size : first]
+        cycles = model.cycles.unknown(waves, self.n_modes)
+        return ImageCovariances(_packed(given(variance + cycles)), cycles.astype(np.float32))
 
 
-KALMAN = Kalman()
+def _from_neighbours(information: Array, links: Array) -> Array:
+    """(row, mode): the share of the prior variance that all the other rows leave."""
+    precision = np.full(information.shape, -1.0)
+    for order in (slice(None), slice(None, None, -1)):
+        predicted = np.ones(information.shape)
+        for row, (link, gained) in enumerate(zip(links[order], information[order], strict=False)):
+            predicted[row + 1] = 1 - link * (1 - 1 / (1 / predicted[row] + gained))
+        precision += 1 / predicted[order]
+    return 1 / precision
+
+
+@dataclass(frozen=True)
+class CellPosterior:
+    """Of each cell's coefficients: its mean, its cycles and its loadings."""
+
+    terms: Sequence[int]
+    """Those that differ most between the cells."""
+    prior: Array
+    """How much they do, as variances."""
+    noise: float
+
+    @classmethod
+    def of(cls, series: Array, maps: Array, n_fixed: int, residual: float) -> "CellPosterior":
+        """`maps` are (cell, term), and `residual` is the variance that all the terms leave."""
+        prior, squares = maps.var(axis=0) + 1e-9, np.mean(series**2, axis=0)
+        # The covariances of a short record must not be larger than twice the field.
+        count = min(MOST_TERMS, int((np.sqrt(1 + 16 * len(series)) - 1) / 2))
+        terms = np.sort(np.argsort(-prior * squares, kind="stable")[:count])
+        rest = np.setdiff1d(np.arange(n_fixed, len(prior)), terms)
+        return cls(
+            terms.tolist(), prior[terms], float(residual + prior[rest] @ squares[rest]) + 1e-9
+        )
+
+    def covariance(self, values: Blocks, series: Array) -> Array:
+        """(cell, pair): (P^-1 + V' M V / noise)^-1, with V the series at the observed rows M.
+
+        It is large in a cell that is seldom seen, and at times unlike any that the cell was seen
+        at. Cost: m^2 / 2 per value and m^3 per cell, for m terms.
+        """
+        pairs = pair_products(series[:, self.terms].T.astype(np.float64)) / self.noise
+        return values.map(_of_cells, pairs=pairs, prior=self.prior).cells[0]
+
+
+def _of_cells(block: Array, pairs: Array, prior: Array) -> Partial:
+    normal = unpack(pairs @ (block == block), len(prior))
+    return Partial(cells=(_packed(np.linalg.inv(normal + np.diag(1 / prior))),))
+
+
+def _packed(covariances: Array) -> Array:
+    first, second = triangle(covariances.shape[-1])
+    return (covariances[:, first, second] * np.where(first == second, 1, 2)).astype(np.float32)

@@ -1,6 +1,6 @@
 """What needs the correlation of a fill's errors: ensembles, and the errors of regional means."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,7 +13,7 @@ from xeof.fields.labels import describe
 from xeof.fields.samples import Samples
 from xeof.filling.lowrank.stage import Limits, clip
 from xeof.filling.tiles.lattice import Lattice
-from xeof.filling.uncertainty.correlation import Correlation, noise, variance_of_sums
+from xeof.filling.uncertainty.correlation import Correlation, Mixture, noise, variance_of_sums
 
 RegionWeights = xr.DataArray | xr.Dataset | None
 
@@ -29,16 +29,23 @@ class Uncertain:
     error: xr.Variable
     coverage: Array
     correlation: Correlation
+    unit: float
+    """The size of a typical anomaly."""
+
+    def parts(self) -> Iterator[tuple[Mixture, Any]]:
+        """Each mixture of the correlation, and its amplitude at each value of the lattice."""
+        relative = self.lattice.field((self.error.fillna(0) / self.unit).astype(np.float32))
+        return self.correlation.parts(self.coverage, relative**2)
 
 
-def draw(field: Uncertain, limits: Limits, seed: Sequence[int]) -> xr.Variable:
+def draw(field: Uncertain, limits: Limits, seed: int, member: int) -> xr.Variable:
     """One complete field: the fill plus its errors times correlated Gaussian noise."""
-    lattice = field.lattice
+    lattice, correlation, drawn = field.lattice, field.correlation, 0
     chunks = field.error.chunks and lattice.field(field.error).chunks
-    drawn = sum(
-        noise(lattice.geometry, mixture, (*seed, number), chunks) * share
-        for number, (mixture, share) in enumerate(field.correlation.regimes(field.coverage))
-    )
+    linked = [pair for pair in enumerate(correlation.variables.tolist()) if pair[1]]
+    for number, (mixture, share) in enumerate(field.parts()):
+        sources = [((seed, variable, member, number), weight) for variable, weight in linked]
+        drawn += noise(lattice.geometry, mixture, correlation.layers, sources, chunks) * share
     return shifted(field.filled, field.error * lattice.variable(drawn), lattice.part.log, limits)
 
 
@@ -132,8 +139,9 @@ def regional_mean(
     scaled = error * weights * xr.Variable(samples.dims, samples.unsort(share / unit))
     amplitude = lattice.field(scaled.astype(np.float32))
     variance = np.zeros(count)
-    for own, root in field.correlation.regimes(field.coverage):
-        found = variance_of_sums(lattice.geometry, own, amplitude * root, period)
+    for own, root in field.parts():
+        layers = field.correlation.layers
+        found = variance_of_sums(lattice.geometry, own, layers, amplitude * root, period)
         variance[: len(found)] += found
     name = part.title.removeprefix("the natural log of ")
 

@@ -1,193 +1,212 @@
-"""The standard error of each filled value, as a regression fitted to held-out errors."""
+"""The variance of each filled value's error: three posterior variances, each calibrated.
 
-from collections.abc import Iterator, Mapping, Sequence
+    variance = kriging + images + cells
+
+The first is what the neighbours leave of the residuals. The others are those of `posterior.py`.
+Each is exp(b0 + sum b_j f_j) over some `Features` f, fitted to the errors of rehearsals.
+"""
+
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import reduce
+from typing import NamedTuple
 
 import numpy as np
 
 from xeof.engine import Array, thread_map
 from xeof.filling.stages import HeldTile
-from xeof.filling.tiles.tile import Tile, expand
-from xeof.filling.uncertainty.posterior import KALMAN, Kalman
+from xeof.filling.tiles.tile import Tile
+from xeof.filling.uncertainty.features import Features, Unknown
 
+VOIDS = (
+    *("void near", "void wide", "void far", "void recently", "void wide and recently"),
+    *("void far and long", "void always"),
+)
+RESIDUALS = ("residuals of the cell", "residuals nearby", "residuals lately", "modes")
+HELP = ("void wide", "void far", "void recently", "unrest")
+TERMS = {None: VOIDS + RESIDUALS, "image posterior": HELP, "cell posterior": HELP}
+"""For each term, the feature that it starts from, and those that calibrate it."""
 UNTRIED = 0.05
-RIDGE = 0.05
-MOST_VALUES = 40_000
+RIDGE, POSTERIOR_RIDGE = 0.05, 0.02
+MOST_VALUES = 10_000
 GROUPS = 4
+DAMPING = 0.8
+"""Heavy tails make a whole step overshoot."""
 LARGEST_RATIO = 50
 """A wild value counts as about seven standard errors at most."""
 SMALLEST_VARIANCE = 1e-10
 COVERED, QUANTILE = 0.95, 1.959964
 
 
-@dataclass(frozen=True)
-class Features:
-    """The widths of the surroundings that are looked at, in cells and in steps."""
+class Missed(NamedTuple):
+    """A rehearsed tile, what its fit left unknown, and its errors at the hidden values."""
 
-    near: float = 1
-    wide: float = 3
-    far: float = 9
-    recent: float = 1
-    lately: float = 2
-    long_ago: float = 4
-    cell_prior: float = 0.02
-    local_prior: float = 0.03
-    """The densities of observations at which a local variance is half trusted."""
-
-    def of(self, tile: Tile, posterior: Array, typical: float) -> Iterator[tuple[str, Array]]:
-        """How empty a value's surroundings are, from 0 to 1, and the logs of their variability."""
-        near, wide, far = (tile.density(0, cells) for cells in (self.near, self.wide, self.far))
-
-        def void(density: Array) -> Array:
-            return 1 - np.sqrt(density)
-
-        def local(total: Array, share: Array, prior: Array | float, strength: float) -> Array:
-            return (total + strength * prior) / (share + strength)
-
-        around, recent = void(wide), void(tile.smooth(near, self.recent, 0))
-        yield "void near", void(near)
-        yield "void wide", around
-        yield "void far", void(far)
-        yield "void recently", recent
-        yield "void wide and recently", around * recent
-        yield "void far and long", void(tile.smooth(far, self.long_ago, 0))
-        yield "void always", void(tile.mean_in_time(near))
-        energy = tile.zeroed**2
-        own = [tile.smooth(tile.mean_in_time(v), 0, self.near) for v in (energy, tile.seen)]
-        usual = local(own[0], own[1], typical, self.cell_prior)
-        yield "residuals of the cell", np.log(usual)
-        nearby, share = tile.smooth(energy, 0, self.wide), wide * tile.sea(self.wide)
-        yield "residuals nearby", np.log(local(nearby, share, usual, self.local_prior))
-        nearby, share = (tile.smooth(values, self.lately, 0) for values in (nearby, share))
-        yield "residuals lately", np.log(local(nearby, share, usual, self.local_prior))
-        yield "unknown modes", np.log(_unknown(tile, posterior) + usual)
-        yield "modes", np.log((tile.maps[None, :, :, tile.n_fixed :] ** 2).mean(axis=-1) + typical)
+    case: HeldTile
+    unknown: Unknown
+    errors: Array
 
 
 @dataclass(frozen=True)
-class Slope:
-    """A coefficient under clouds and in empty images, and its feature's least value in the fit."""
-
-    clouds: float
-    empty: float
-    least: float | None = None
+class Term:
+    intercept: float
+    slopes: Mapping[str, float]
+    """By the name of the feature."""
 
 
 @dataclass(frozen=True)
 class Variance:
-    """exp(b0 + sum b_j f_j) over the features f, but at least what the unknown modes imply.
-
-    The coefficients b pass from those under clouds to those of empty images as an image empties.
-    The floor takes over in runs of empty images longer than any that was rehearsed.
-    """
-
-    typical: float
-    """The variance of the residuals."""
-    intercept: Slope
-    slopes: Mapping[str, Slope]
-    """By the name of the feature."""
-    features: Features = Features()
-    smoother: Kalman = KALMAN
-    nearly_empty: float = 0.01
+    features: Features
+    terms: Sequence[Term]
+    least: Mapping[str, float]
+    """The least value of a feature that the rehearsals tried, where less cannot be trusted."""
+    summed: bool = True
+    """Or else the largest term counts alone."""
 
     @classmethod
-    def fit(
-        cls,
-        cases: Sequence[HeldTile],
-        errors: Sequence[Array],
-        is_cloud: Sequence[bool],
-        margin: float,
-    ) -> "Variance":
-        """Regress the squared errors on the features: those under clouds alone, and then all.
+    def fit(cls, kinds: Sequence[Sequence[Missed]], margin: float) -> "Variance":
+        """From the rehearsals of several kinds of gap, of which the first is clouds."""
+        kinds = [kind for kind in kinds if kind]
+        if not kinds:
+            return cls(Features(1.0), [Term(0.0, {})], {})
+        tiles = [own.case.tile for own in kinds[0]]
+        squares = sum(float(np.vdot(tile.zeroed, tile.zeroed)) for tile in tiles)
+        seen = sum(float(tile.seen.sum()) for tile in tiles)
+        features = Features(squares / max(seen, 1) + SMALLEST_VARIANCE)
+        tables = [_table(features, kind) for kind in kinds]
+        return cls(features, *_calibrated(tables, margin, tiles[0].positions[0] is None))
 
-        One regression for both would let the large errors of empty images set the slopes, and
-        carry them on to errors far too small in small gaps.
-        """
-        if not cases:
-            return cls(1.0, Slope(0.0, 0.0), {})
-        seen = sum(float(case.tile.seen.sum()) for case in cases)
-        typical = sum(float(np.vdot(c.tile.zeroed, c.tile.zeroed)) for c in cases) / max(seen, 1)
-        typical += SMALLEST_VARIANCE
-        stride = 1 + sum(map(len, errors)) // MOST_VALUES
-
-        def rows(case: HeldTile) -> tuple[Array, dict[str, Array]]:
-            at = np.unravel_index(np.flatnonzero(case.held)[::stride], case.held.shape)
-            found = cls.features.of(case.tile, case.posterior, typical)
-            return at[0] % GROUPS, {k: np.broadcast_to(f, case.held.shape)[at] for k, f in found}
-
-        groups, tables = zip(*thread_map(rows, cases), strict=True)
-        names, group = list(tables[0]), np.concatenate(groups)
-        features = np.concatenate([np.column_stack([*t.values()]) for t in tables], dtype=float)
-        squares = np.concatenate([own[::stride] for own in errors], dtype=np.float64) ** 2
-        squares += SMALLEST_VARIANCE
-        cloud = np.repeat(is_cloud, list(map(len, groups))) | (not any(is_cloud))
-        # Rehearsed gaps lie on top of real ones, so smaller gaps than theirs were never tried.
-        # Nor were the small residuals of an image on its own that the modes have already seen.
-        floored = [name.startswith("void") or cases[0].tile.positions[0] is None for name in names]
-        least = np.where(floored, np.quantile(features[cloud], UNTRIED, axis=0), -np.inf)
-        features = np.maximum(features, least)
-        clouds = _scaled_regression(features[cloud], squares[cloud], group[cloud], margin)
-        empty = clouds if cloud.all() else _scaled_regression(features, squares, group, margin)
-        floors = [None, *(None if np.isinf(end) else end for end in least.tolist())]
-        intercept, *slopes = map(Slope, clouds, empty, floors)
-        return cls(typical, intercept, dict(zip(names, slopes, strict=True)))
-
-    def predict(self, tile: Tile, posterior: Array) -> Array:
+    def predict(self, tile: Tile, unknown: Unknown) -> Array:
         """The variance of the error at each value, in typical anomalies squared."""
-        if all(places is None for places in tile.positions[1:]):
-            # A tile of unrelated cells is an arbitrary part of its image, and must leave no trace.
-            emptiness = posterior.max(axis=1, initial=0)
-        else:
-            emptiness = np.exp(-tile.seen.mean(axis=(1, 2)) / self.nearly_empty)
-
-        def by_image(slope: Slope) -> Array:
-            mixed = np.array([slope.clouds, slope.empty]) @ [1 - emptiness, emptiness]
-            return mixed.astype(np.float32)[:, None, None]
-
-        total = np.zeros_like(tile.residual) + by_image(self.intercept)
-        for name, feature in self.features.of(tile, posterior, self.typical):
-            if slope := self.slopes.get(name):
-                floored = feature if slope.least is None else np.maximum(feature, slope.least)
-                total += by_image(slope) * floored
-        return np.maximum(np.exp(total, out=total), _unknown(tile, posterior**2), out=total)
+        logs = [np.full_like(tile.residual, term.intercept) for term in self.terms]
+        wanted = {name for term in self.terms for name in term.slopes}
+        for name, feature in self.features.of(tile, unknown, wanted):
+            feature = np.maximum(feature, self.least[name]) if name in self.least else feature
+            for log, term in zip(logs, self.terms, strict=True):
+                if name in term.slopes:
+                    log += np.float32(term.slopes[name]) * feature
+        return reduce(np.add if self.summed else np.maximum, (np.exp(log, out=log) for log in logs))
 
 
-def _scaled_regression(features: Array, squares: Array, group: Array, margin: float) -> list[float]:
-    """The intercept and the slopes, scaled on groups of images left out of the regression.
+def _table(features: Features, kind: Sequence[Missed]) -> dict[str, Array]:
+    """The features, the squared error and the group of images of some of the hidden values."""
+    stride = 1 + sum(len(own.errors) for own in kind) // MOST_VALUES
+    wanted = {name for start, names in TERMS.items() for name in (start, *names) if name}
+
+    def rows(own: Missed) -> dict[str, Array]:
+        held = own.case.held
+        at = np.unravel_index(np.flatnonzero(held)[::stride], held.shape)
+        found = features.of(own.case.tile, own.unknown, wanted)
+        table = {name: np.broadcast_to(feature, held.shape)[at] for name, feature in found}
+        return table | {"square": own.errors[::stride] ** 2, "group": at[0] % GROUPS}
+
+    return _joined(list(thread_map(rows, kind)))
+
+
+def _joined(tables: Sequence[Mapping[str, Array]]) -> dict[str, Array]:
+    return {name: np.concatenate([own[name] for own in tables], dtype=float) for name in tables[0]}
+
+
+def _calibrated(
+    tables: Sequence[Mapping[str, Array]], margin: float, alone: bool
+) -> tuple[list[Term], dict[str, float]]:
+    """The terms that fit best, scaled on groups of images that were left out of their fit.
 
     Real errors have heavy tails, so the scale is the larger of the one that gives them unit
     variance and the one that puts 95% of them within 1.96 standard errors, times `margin`.
     """
-    # A feature that hardly varied in the rehearsals must not be trusted where it does.
-    centre, spread = features.mean(axis=0), np.maximum(features.std(axis=0), 0.15)
-    design = np.column_stack([np.ones(len(squares)), (features - centre) / spread])
-    start = np.append(np.log(squares.mean()), np.zeros(len(centre)))
-    coefficients = _gamma_regression(design, squares, start)
-    predicted = design @ coefficients
-    for out in (group == number for number in np.unique(group)):
+    # Rehearsed gaps lie on top of real ones, so smaller gaps than theirs were never tried.
+    # Nor were the small residuals of an image on its own that the modes have already seen.
+    floored = VOIDS + (*RESIDUALS, "unrest") * alone
+    least = {name: float(np.quantile(tables[0][name], UNTRIED)) for name in floored}
+    table = _joined(tables)
+    table |= {name: np.maximum(table[name], end) for name, end in least.items()}
+    sizes = np.array([len(own["square"]) for own in tables])
+    shares = np.append(1, np.full(len(tables) - 1, 0.5)) * np.minimum(sizes / 500, 1)
+    weight, squares = np.repeat(shares / shares.sum() / sizes, sizes), table["square"]
+    squares += SMALLEST_VARIANCE
+    terms = [_Design.of(table, start, names, weight) for start, names in TERMS.items()]
+    ridge = np.concatenate([term.ridge for term in terms]) * (1 + 200 / len(squares))
+    start = np.zeros(len(ridge))
+    start[0] = np.log(np.mean(squares[: sizes[0]]) / 2)
+    best = _gamma_fit(terms, squares, weight, ridge, start, steps=25)
+    predicted = _variances(terms, best).sum(axis=0)
+    for out in (table["group"] == number for number in np.unique(table["group"])):
         if not out.all():
-            predicted[out] = design[out] @ _gamma_regression(
-                design[~out], squares[~out], coefficients
-            )
-    ratio = np.minimum(squares * np.exp(-predicted), LARGEST_RATIO)
-    scale = margin * max(ratio.mean(), np.quantile(ratio, COVERED) / QUANTILE**2)
-    slopes = coefficients[1:] / spread
-    return [float(coefficients[0] + np.log(scale) - slopes @ centre), *slopes.tolist()]
+            others = _gamma_fit(terms, squares, weight * ~out, ridge, best, steps=3)
+            predicted[out] = _variances(terms, others).sum(axis=0)[out]
+    ratio = np.minimum(squares / predicted, LARGEST_RATIO)
+    quantile = np.quantile(ratio, COVERED, weights=weight, method="inverted_cdf")
+    scale = margin * max(ratio @ weight, quantile / QUANTILE**2)
+    found = zip(terms, _split(terms, best), strict=True)
+    return [term.fitted(own, np.log(scale)) for term, own in found], least
 
 
-def _gamma_regression(design: Array, squares: Array, coefficients: Array) -> Array:
-    """Fisher scoring with a log link, and a ridge on all but the first column."""
-    ridge = np.append(0, np.full(design.shape[1] - 1, RIDGE * len(squares) + 10))
-    information = design.T @ design + np.diag(ridge)
-    for _ in range(40):
-        ratio = np.minimum(squares * np.exp(design @ -coefficients), LARGEST_RATIO)
-        step = np.linalg.solve(information, (ratio - 1) @ design - ridge * coefficients)
-        coefficients = coefficients + step / max(1, 2 * np.abs(step).max())
-        if np.abs(step).max() < 3e-3:
+@dataclass(frozen=True)
+class _Design:
+    """One term at the hidden values. Its log is `offset + coefficients @ matrix`."""
+
+    start: str | None
+    names: Sequence[str]
+    centre: Array
+    spread: Array
+    offset: Array | float
+    matrix: Array
+
+    @classmethod
+    def of(
+        cls, table: Mapping[str, Array], start: str | None, names: Sequence[str], weight: Array
+    ) -> "_Design":
+        features = np.column_stack([table[name] for name in names])
+        centre = weight @ features
+        # A feature that hardly varied in the rehearsals must not be trusted where it does.
+        spread = np.maximum(np.sqrt(weight @ (features - centre) ** 2), 0.15)
+        if start:
+            # A posterior variance should need no factor where nothing else is of help.
+            centre = np.array([float(name in VOIDS) for name in names])
+        matrix = np.vstack([np.ones(len(weight)), ((features - centre) / spread).T], dtype="f4")
+        return cls(
+            start, names, centre, spread, table[start].astype("f4") if start else 0.0, matrix
+        )
+
+    @property
+    def ridge(self) -> Array:
+        return np.append(POSTERIOR_RIDGE if self.start else 1e-4, np.full(len(self.names), RIDGE))
+
+    def fitted(self, coefficients: Array, shift: float) -> Term:
+        slopes = coefficients[1:] / self.spread
+        named = dict(zip(self.names, slopes.tolist(), strict=True))
+        intercept = float(coefficients[0] + shift - slopes @ self.centre)
+        return Term(intercept, named | ({self.start: 1.0} if self.start else {}))
+
+
+def _split(terms: Sequence[_Design], coefficients: Array) -> list[Array]:
+    return np.split(coefficients, np.cumsum([len(term.matrix) for term in terms])[:-1])
+
+
+def _variances(terms: Sequence[_Design], coefficients: Array) -> Array:
+    pairs = zip(terms, _split(terms, coefficients), strict=True)
+    return np.exp([term.offset + own.astype("f4") @ term.matrix for term, own in pairs])
+
+
+def _gamma_fit(
+    terms: Sequence[_Design],
+    squares: Array,
+    weight: Array,
+    ridge: Array,
+    coefficients: Array,
+    steps: int,
+) -> Array:
+    """Fisher scoring of squared errors about the sum of the terms. Cost: p^2 per value and step."""
+    root, squares = np.sqrt(weight, dtype="f4"), squares.astype("f4")
+    for _ in range(steps):
+        each = _variances(terms, coefficients)
+        total = each.sum(axis=0)
+        shares = zip(terms, each * (root / total), strict=True)
+        slopes = np.vstack([term.matrix * share for term, share in shares])
+        excess = (np.minimum(squares / total, LARGEST_RATIO) - 1) * root
+        gradient = slopes @ excess - ridge * coefficients
+        step = np.linalg.solve(slopes @ slopes.T + np.diag(ridge), gradient)
+        coefficients = coefficients + DAMPING * step / max(1, np.abs(step).max())
+        if np.abs(step).max() < 1e-2:
             break
     return coefficients
-
-
-def _unknown(tile: Tile, share: Array) -> Array:
-    """The variance of the modes, each times its `share`."""
-    return expand(share.astype(np.float32), tile.maps[..., tile.n_fixed :] ** 2)

@@ -1,0 +1,147 @@
+"""Fit the `Correlation` of a fill's errors to those of its rehearsals."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from xeof.engine import Array
+from xeof.filling.tiles.tile import FAR, Positions
+from xeof.filling.uncertainty.correlation import Mixture, Regime, in_space, in_time
+from xeof.linalg.masked import split_gaps
+
+MEMORIES = (1e-3, 1, 3, 10, 1e12)
+LENGTHS = (1e-3, 0.7, 1.4, 2.5, 4, 8, 16, 32, 1e12)
+FINE = 0.9
+"""The lengths that make up this share of the squared step between cells count as texture."""
+SHIFTS, POWERS = np.linspace(-1.5, 1.5, 21), np.linspace(-1.5, 0, 11)
+"""What is tried for the log of the odds of the texture, and for its `Regime.power`."""
+LAGS = (0, 1, 2, 4, 8, 16, 32)
+DISTANT = 80
+"""Errors this many cells apart are alike only in what the whole image shares."""
+FEWEST_PAIRS, MOST_CELLS = 30, 1000
+LEAST_WEIGHT = 2e-4
+"""Keeps every length in use, so that linked variables take the same random draws."""
+
+
+class Errors(NamedTuple):
+    """On one tile: the errors, with NaN where nothing was hidden, and their predicted variance."""
+
+    values: Array
+    variance: Array
+    positions: Positions
+
+
+def fit_regime(tiles: Sequence[Errors], larger: Sequence[Errors], distant: float | None) -> Regime:
+    """The mixture that best matches the errors' variogram, split into texture and the rest.
+
+    The odds of the texture then follow the steps between neighbours, here and in `larger` gaps.
+    """
+    weights = _weights(_variogram(tiles), distant)
+    weights[0] += LEAST_WEIGHT
+    rough = weights.sum(axis=0) * 2 * (1 - in_space(np.ones(1), LENGTHS))
+    is_fine = np.cumsum(rough) - rough < FINE * rough.sum()
+    is_fine[-2:] = False
+    shares = np.array([weights[:, own].sum() for own in (~is_fine, is_fine)])
+    broad, fine = (
+        Mixture(weights * own / share, MEMORIES, LENGTHS)
+        for own, share in zip((~is_fine, is_fine), shares, strict=True)
+    )
+    odds, (size, step) = shares[1] / shares[0], _steps([*tiles, *larger])
+    if not size.size:
+        return Regime(broad, fine, float(odds), 0.0)
+    typical = np.median(size)
+    logs = np.log(odds) + SHIFTS[:, None, None] + POWERS[:, None] * (size - typical)
+    slopes = np.array([rough[own].sum() for own in (~is_fine, is_fine)]) / shares
+    predicted = size + np.log(slopes[1] + (slopes[0] - slopes[1]) / (1 + np.exp(logs)))
+    # Large errors count most, since the law is carried on to larger ones. Ties change nothing.
+    misfit = (predicted - step) ** 2 @ np.linspace(0, 2, len(size)) / len(size)
+    misfit += 1e-3 * np.add.outer(SHIFTS**2, POWERS**2)
+    shift, power = np.unravel_index(misfit.argmin(), misfit.shape)
+    odds *= np.exp(SHIFTS[shift] - POWERS[power] * typical)
+    return Regime(broad, fine, float(odds), float(POWERS[power]))
+
+
+def _steps(tiles: Sequence[Errors]) -> tuple[Array, Array]:
+    """By tenths of the predicted variance: its log, and that of the squared step to a neighbour."""
+    variances, squares = [], []
+    for own in tiles:
+        for axis in (axis for axis in (1, 2) if own.positions[axis] is not None):
+            steps = np.diff(own.values, axis=axis)
+            variance = np.delete(own.variance, 0, axis) + np.delete(own.variance, -1, axis)
+            variances.append(variance[steps == steps] / 2)
+            squares.append(steps[steps == steps] ** 2)
+    if sum(map(len, squares)) < 10 * FEWEST_PAIRS:
+        return np.zeros(0), np.zeros(0)
+    order = np.argsort(np.concatenate(variances), kind="stable")
+    size, step = (
+        np.log([part.mean(dtype=float) + 1e-30 for part in np.array_split(own[order], 10)])
+        for own in map(np.concatenate, (variances, squares))
+    )
+    return size, step
+
+
+def distant_correlation(errors: Array, places: Array) -> float | None:
+    """The mean correlation of (row, cell) `errors` between cells at `DISTANT` (cell, 2) places."""
+    some = slice(None, None, 1 + len(places) // MOST_CELLS)
+    values, seen = split_gaps(np.ascontiguousarray(errors[:, some], np.float32))
+    apart = (np.abs(places[some, None] - places[some]).max(axis=2) >= DISTANT).astype(np.float32)
+    partners = seen @ apart
+    if np.vdot(seen, partners) < FEWEST_PAIRS:
+        return None
+    return float(np.vdot(values, values @ apart) / (np.vdot(values**2, partners) + 1e-30))
+
+
+def correlation_root(errors: Array) -> Array:
+    """The symmetric root of the correlation of (value, channel) `errors`, with rows of length 1."""
+    values, seen = split_gaps(np.ascontiguousarray(errors, np.float64))
+    squares = (values**2).T @ seen
+    matrix = values.T @ values / (np.sqrt(squares * squares.T) + 1e-300)
+    matrix *= seen.T @ seen >= FEWEST_PAIRS
+    np.fill_diagonal(matrix, 1)
+    spread, axes = np.linalg.eigh(matrix)
+    root = axes * np.sqrt(spread.clip(0)) @ axes.T
+    return (root / np.linalg.norm(root, axis=1, keepdims=True)).round(4)
+
+
+def _variogram(tiles: Sequence[Errors]) -> dict[tuple[float, float], Array]:
+    """By lag in time and in space: over pairs of standardised errors, sum ab, a^2 + b^2 and 1."""
+    sums: dict[tuple[float, float], Array] = defaultdict(lambda: np.zeros(3))
+    for errors, variance, (time, *space) in tiles:
+        values, seen = split_gaps((errors / np.sqrt(variance)).clip(-5, 5))
+        squares, (nt, ny, nx) = values**2, errors.shape
+        along_y, along_x = (LAGS if places is not None else (0,) for places in space)
+        for dt in LAGS[:-1] if time is not None else (0,):
+            for dy, dx in sorted({(lag, 0) for lag in along_y} | {(0, lag) for lag in along_x}):
+                if dt < nt and dy < ny and dx < nx:
+                    one, other = np.s_[: nt - dt, : ny - dy, : nx - dx], np.s_[dt:, dy:, dx:]
+                    pairs = (values, values), (squares, seen), (seen, squares), (seen, seen)
+                    ab, aa, bb, count = (np.einsum("tyx,tyx", a[one], b[other]) for a, b in pairs)
+                    sums[dt, max(dy, dx)] += ab, aa + bb, count
+    return {lags: own for lags, own in sorted(sums.items()) if own[2] >= FEWEST_PAIRS and own[1]}
+
+
+def _weights(sums: dict[tuple[float, float], Array], distant: float | None) -> Array:
+    """The (memory, length) weights, by non-negative least squares."""
+    from scipy.optimize import nnls
+
+    weights = np.zeros((len(MEMORIES), len(LENGTHS)))
+    if (0, 0) not in sums:
+        weights[0, 0] = 1
+        return weights
+    (dt, distance), (products, squares, count) = (np.array([*a]).T for a in (sums, sums.values()))
+    correlation = 2 * products / squares
+    # A mean has most of its pairs at long lags. Texture lies in how far short ones fall below 1.
+    trust = np.sqrt(count / count[0] * (1 + distance))
+    trust /= np.where(dt == 0, np.maximum(1 - correlation, 0.01), 1)
+    trust[0] = 1000
+    if distant is not None:
+        rows = zip((dt, distance, correlation, trust), (0, FAR, distant, 50), strict=True)
+        dt, distance, correlation, trust = (np.append(*own) for own in rows)
+    design = in_time(dt[:, None], MEMORIES)[:, :, None] * in_space(distance[:, None, None], LENGTHS)
+    # Where lags are too few to tell scales apart, the shorter one is taken.
+    cost = 1e-2 * np.add.outer(np.arange(len(MEMORIES)), np.arange(len(LENGTHS))).ravel()
+    design = np.vstack([design.reshape(len(dt), -1) * trust[:, None], cost])
+    solution = nnls(design, np.append(correlation * trust, 0), maxiter=5000)[0]
+    return solution.reshape(weights.shape) / solution.sum()
