@@ -30,7 +30,7 @@ def real(name):
 def _under_clouds(values, freq, rng):
     nt, *levels, ny, nx = values.shape
     coords = {"time": pd.date_range("2020", periods=nt, freq=freq)}
-    coords |= {"depth": 5.0 * np.arange(size) for size in levels}
+    coords |= {"depth": 5.0 * np.arange(levels[0])} if levels else {}
     coords |= {"lat": np.linspace(30, 40, ny), "lon": np.linspace(0, 10, nx)}
     truth = xr.DataArray(values, coords, list(coords))
     hidden = xr.DataArray(clouds(rng, nt, ny, nx, 0.4), dims=("time", "lat", "lon"))

@@ -8,6 +8,7 @@ import xarray as xr
 
 import xeof
 from tests.support.fields import cloudy, eddies, ocean, rmse
+from xeof.filling.pipeline import Pipeline
 from xeof.filling.tiles.geometry import Tiling
 
 
@@ -179,15 +180,16 @@ def test_errors_hold_in_scattered_gaps_that_are_smaller_than_any_rehearsed(share
     assert 0.93 < covered(result.filled, result.error, truth) < 0.97
 
 
-def test_the_tiles_of_unrelated_cells_leave_no_trace_in_the_errors(gappy):
+def test_the_tiles_of_unrelated_cells_leave_no_trace_in_the_errors(gappy, monkeypatch):
     bins = gappy.stack(bin=("lat", "lon")).reset_index("bin")
-    result = bins.eof.dineof(4)
-    whole = result.error
-    fit = result.fit
-    pipeline = replace(fit.pipeline, tiling=Tiling(unrelated_cells=40))
-    cut = xeof.FilledResult(
-        replace(fit, pipeline=pipeline, field=replace(fit.field, error=None))
-    ).error
+    whole = bins.eof.dineof(4).error
+    on_tiles = Pipeline.on_tiles
+
+    def on_small_tiles(pipeline, *given, **operands):
+        return on_tiles(replace(pipeline, tiling=Tiling(unrelated_cells=40)), *given, **operands)
+
+    monkeypatch.setattr(Pipeline, "on_tiles", on_small_tiles)
+    cut = bins.eof.dineof(4).error
     xr.testing.assert_allclose(cut, whole, rtol=1e-4)
 
 

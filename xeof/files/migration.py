@@ -226,7 +226,7 @@ def _correlation(weights: list[Any], variables: list[float]) -> Json:
         name: {"broad": MIXTURE_1 | {"weights": own}, "fine": None, "odds": 0, "power": 0}
         for name, own in zip(("clouds", "empty"), weights, strict=True)
     }
-    return regimes | {"layers": None, "variables": variables, "nearly_empty": 0.03}
+    return regimes | {"layers": None, "seams": None, "variables": variables, "nearly_empty": 0.03}
 
 
 def _from_1(manifest: Mapping[str, Any], dataset: xr.Dataset) -> Json:

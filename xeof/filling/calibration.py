@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -18,6 +17,7 @@ from xeof.filling.new_images import rehearse_new_images
 from xeof.filling.pipeline import Pipeline
 from xeof.filling.rehearsal import Refitted, Rehearsal, cases_of
 from xeof.filling.stages import HeldTile, Stages, correct, fit_stages
+from xeof.filling.tiles.tile import expand
 from xeof.filling.uncertainty.correlation import Correlation
 from xeof.filling.uncertainty.correlation_fit import Errors
 from xeof.filling.uncertainty.errors import ErrorModel, UnknownMaps
@@ -83,10 +83,10 @@ class Calibration:
         variance = self.variance
 
         def errors(case: HeldTile) -> Errors:
-            values = np.full(case.held.shape, np.nan, np.float32)
-            values[case.held] = self.errors[case]
-            predicted = variance[case.variable].predict(case.tile, self.unknown[case])
-            return Errors(values, predicted, case.tile.positions)
+            tile, (missed, truth) = case.tile, np.full((2, *case.held.shape), np.nan, np.float32)
+            missed[case.held], truth[case.held] = self.errors[case], case.truth
+            predicted = variance[case.variable].predict(tile, self.unknown[case])
+            return Errors(missed, predicted, truth + expand(tile.series, tile.maps), tile.positions)
 
         return correlations(self.rehearsal, self.groups, errors)
 
@@ -137,7 +137,7 @@ class Calibration:
         rehearsal, found = self.rehearsal, {}
         images, coverage = self._of_images(fold, alone), rehearsal.coverage(fold.held)
         # The maps that fill a new image have seen none of the images that are hidden with it.
-        hidden: Any = fold.held.any(axis=1)[:, None] if alone else fold.held
+        hidden = np.asarray(fold.held.any(axis=1))[:, None] if alone else fold.held
         of_patches: dict[int, Array] = {}
         for case in fold.cases:
             posterior = self._cell_posteriors[case.variable]

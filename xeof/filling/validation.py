@@ -19,6 +19,8 @@ from xeof.keywords import by_variable
 from xeof.records import Later
 
 NO_FILTER = -1.0
+SAME = 1.05
+"""Scores within this factor are as good as equal."""
 
 
 def holdout_of(field: Field, validation: Any, algorithm: Algorithm) -> Holdout:
@@ -156,9 +158,10 @@ def for_all_gaps(
         square = score.rmse**2
         for kind, found in zip((hard.long[:, own], hard.scarce[own]), rehearsed, strict=True):
             if found[part.number].points:
+                # A rehearsal that finds them easier than clouds has only met calmer cells.
                 share = np.sum(gaps & kind) / max(gaps.sum(), 1)
-                square += share * (found[part.number].rmse ** 2 - score.rmse**2)
-        differs = square != score.rmse**2 and np.isfinite(square)
+                square += share * max(found[part.number].rmse ** 2 - score.rmse**2, 0)
+        differs = square > (SAME * score.rmse) ** 2
         pooled.append(
             replace(score, rmse=float(square**0.5), holdout_rmse=score.rmse) if differs else score
         )

@@ -14,6 +14,7 @@ from xeof.engine import Array, PerSample, PerValue, blend, total
 from xeof.engine.tiles import Window, taper
 from xeof.filling.tiles.geometry import Geometry
 from xeof.filling.tiles.tile import FAR, along
+from xeof.filling.uncertainty.seams import SEAMS, Seams
 
 Sources = Sequence[tuple[Sequence[int], float]]
 """The seeds of some white noises, and the weight of each in their sum."""
@@ -57,6 +58,7 @@ class Correlation:
     """The root of the correlation between levels, if there are several."""
     variables: Array
     """This variable's row of the root of the correlation between variables."""
+    seams: Seams | None = SEAMS
     nearly_empty: float = 0.03
     """Below about this observed fraction, an image's errors are like those of an `empty` one."""
 

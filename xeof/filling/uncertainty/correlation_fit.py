@@ -15,8 +15,11 @@ MEMORIES = (1e-3, 1, 3, 10, 1e12)
 LENGTHS = (1e-3, 0.7, 1.4, 2.5, 4, 8, 16, 32, 1e12)
 FINE = 0.9
 """The lengths that make up this share of the squared step between cells count as texture."""
-SHIFTS, POWERS = np.linspace(-1.5, 1.5, 21), np.linspace(-1.5, 0, 11)
+SHIFTS, POWERS = np.linspace(-4, 2, 41), np.linspace(-1.5, 0, 11)
 """What is tried for the log of the odds of the texture, and for its `Regime.power`."""
+SURELY_BROAD = 0.15
+"""A smaller broad share may be chance, and is not to be blown up."""
+LEAST_STEP = 0.4
 LAGS = (0, 1, 2, 4, 8, 16, 32)
 DISTANT = 80
 """Errors this many cells apart are alike only in what the whole image shares."""
@@ -30,6 +33,8 @@ class Errors(NamedTuple):
 
     values: Array
     variance: Array
+    truth: Array
+    """The hidden values themselves."""
     positions: Positions
 
 
@@ -52,34 +57,36 @@ def fit_regime(tiles: Sequence[Errors], larger: Sequence[Errors], distant: float
     if not size.size:
         return Regime(broad, fine, float(odds), 0.0)
     typical = np.median(size)
-    logs = np.log(odds) + SHIFTS[:, None, None] + POWERS[:, None] * (size - typical)
+    shifts, powers = (own * min(1, shares[0] / SURELY_BROAD) for own in (SHIFTS, POWERS))
+    logs = np.log(odds) + shifts[:, None, None] + powers[:, None] * (size - typical)
     slopes = np.array([rough[own].sum() for own in (~is_fine, is_fine)]) / shares
     predicted = size + np.log(slopes[1] + (slopes[0] - slopes[1]) / (1 + np.exp(logs)))
     # Large errors count most, since the law is carried on to larger ones. Ties change nothing.
     misfit = (predicted - step) ** 2 @ np.linspace(0, 2, len(size)) / len(size)
-    misfit += 1e-3 * np.add.outer(SHIFTS**2, POWERS**2)
+    misfit += 3e-4 * np.add.outer(shifts**2, powers**2)
     shift, power = np.unravel_index(misfit.argmin(), misfit.shape)
-    odds *= np.exp(SHIFTS[shift] - POWERS[power] * typical)
-    return Regime(broad, fine, float(odds), float(POWERS[power]))
+    odds *= np.exp(shifts[shift] - powers[power] * typical)
+    return Regime(broad, fine, float(odds), float(powers[power]))
 
 
 def _steps(tiles: Sequence[Errors]) -> tuple[Array, Array]:
-    """By tenths of the predicted variance: its log, and that of the squared step to a neighbour."""
-    variances, squares = [], []
+    """By tenths of the predicted variance: its log, and that of the squared step that noise needs.
+
+    That is the step between neighbours that the truth has and the fill lacks. It is no more than
+    the errors' own step, and no less than a share of it, since the fill's detail may be false.
+    """
+    found = [np.zeros((3, 0), np.float32)]
     for own in tiles:
         for axis in (axis for axis in (1, 2) if own.positions[axis] is not None):
-            steps = np.diff(own.values, axis=axis)
-            variance = np.delete(own.variance, 0, axis) + np.delete(own.variance, -1, axis)
-            variances.append(variance[steps == steps] / 2)
-            squares.append(steps[steps == steps] ** 2)
-    if sum(map(len, squares)) < 10 * FEWEST_PAIRS:
+            error, truth = (np.diff(values, axis=axis) for values in (own.values, own.truth))
+            variance = (np.delete(own.variance, 0, axis) + np.delete(own.variance, -1, axis)) / 2
+            variance, truth, error = (values[error == error] for values in (variance, truth, error))
+            found.append(np.stack([variance, error**2, truth**2 - (truth - error) ** 2]))
+    if (table := np.hstack(found)).shape[1] < 10 * FEWEST_PAIRS:
         return np.zeros(0), np.zeros(0)
-    order = np.argsort(np.concatenate(variances), kind="stable")
-    size, step = (
-        np.log([part.mean(dtype=float) + 1e-30 for part in np.array_split(own[order], 10)])
-        for own in map(np.concatenate, (variances, squares))
-    )
-    return size, step
+    tenths = np.array_split(table[:, np.argsort(table[0], kind="stable")], 10, axis=1)
+    size, errors, lacking = np.transpose([own.mean(axis=1, dtype=float) for own in tenths])
+    return np.log(size + 1e-30), np.log(lacking.clip(LEAST_STEP * errors, errors) + 1e-30)
 
 
 def distant_correlation(errors: Array, places: Array) -> float | None:
@@ -108,7 +115,7 @@ def correlation_root(errors: Array) -> Array:
 def _variogram(tiles: Sequence[Errors]) -> dict[tuple[float, float], Array]:
     """By lag in time and in space: over pairs of standardised errors, sum ab, a^2 + b^2 and 1."""
     sums: dict[tuple[float, float], Array] = defaultdict(lambda: np.zeros(3))
-    for errors, variance, (time, *space) in tiles:
+    for errors, variance, _, (time, *space) in tiles:
         values, seen = split_gaps((errors / np.sqrt(variance)).clip(-5, 5))
         squares, (nt, ny, nx) = values**2, errors.shape
         along_y, along_x = (LAGS if places is not None else (0,) for places in space)

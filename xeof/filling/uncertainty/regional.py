@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from xeof.engine import Array
+from xeof.engine import Array, PerValue, blend
 from xeof.fields.grid import align
 from xeof.fields.labels import describe
 from xeof.fields.samples import Samples
@@ -39,14 +39,25 @@ class Uncertain:
 
 
 def draw(field: Uncertain, limits: Limits, seed: int, member: int) -> xr.Variable:
-    """One complete field: the fill plus its errors times correlated Gaussian noise."""
+    """One complete field: the fill plus its errors times correlated noise, joined to the data."""
     lattice, correlation, drawn = field.lattice, field.correlation, 0
     chunks = field.error.chunks and lattice.field(field.error).chunks
     linked = [pair for pair in enumerate(correlation.variables.tolist()) if pair[1]]
     for number, (mixture, share) in enumerate(field.parts()):
         sources = [((seed, variable, member, number), weight) for variable, weight in linked]
         drawn += noise(lattice.geometry, mixture, correlation.layers, sources, chunks) * share
-    return shifted(field.filled, field.error * lattice.variable(drawn), lattice.part.log, limits)
+    change, log = field.error * lattice.variable(drawn), lattice.part.log
+    if correlation.seams is not None:
+        member: Any = shifted(field.filled, change, log, limits).where(change.notnull())
+        member = np.log(member) if log else member
+        operands = {
+            "geometry": lattice.geometry,
+            "values": PerValue(lattice.field(member / field.unit)),
+            "drawn": PerValue(lattice.field(field.error > 0)),
+        }
+        joined = lattice.variable(blend(lattice.geometry.tiles(), correlation.seams, operands))
+        change = change + joined.astype(change.dtype) * field.unit
+    return shifted(field.filled, change, log, limits)
 
 
 def shifted(filled: xr.Variable, change: xr.Variable, log: bool, limits: Limits) -> xr.Variable:
