@@ -88,7 +88,8 @@ class Calibration:
             predicted = variance[case.variable].predict(tile, self.unknown[case])
             return Errors(missed, predicted, truth + expand(tile.series, tile.maps), tile.positions)
 
-        return correlations(self.rehearsal, self.groups, errors)
+        n_cells = [len(part.valid) for part in self.layout.parts]
+        return correlations(self.rehearsal, self.groups, n_cells, errors)
 
     def single_images(self) -> SingleImages:
         noise, *kinds = rehearse_new_images(self.rehearsal)

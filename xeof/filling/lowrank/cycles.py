@@ -30,7 +30,7 @@ class Cycles:
     annual: int = 0
     daily: int = 0
     covariance: Array = field(default_factory=lambda: np.zeros(0))
-    """(mode, wave, wave): the posterior covariance of the leading modes' amplitudes."""
+    """(mode, 1 + wave, 1 + wave): of the leading modes' means and amplitudes, for `unknown`."""
 
     @classmethod
     def possible(cls, samples: Samples) -> "Cycles":
@@ -65,10 +65,11 @@ class Cycles:
         return np.cos(2 * np.pi * (turns % 1))
 
     def unknown(self, waves: Array, n_modes: int) -> Array:
-        """(row, mode): the posterior variance of each cycle, large in a season never seen."""
+        """(row, mode): how much less is known of each cycle than in the seasons that were seen."""
         if not self.size:
             return np.zeros((len(waves), n_modes))
-        return ((waves @ self.covariance[:n_modes]) * waves).sum(axis=2).T
+        design = np.column_stack([np.ones(len(waves)), waves])
+        return ((design @ self.covariance[:n_modes]) * design).sum(axis=2).T.clip(0)
 
     def __str__(self) -> str:
         return " and ".join(name for name in ("annual", "daily") if getattr(self, name))
@@ -120,7 +121,7 @@ class Seasons:
         return amplitudes[0] + self.waves @ amplitudes[1:]
 
     def fit(self, series: Array) -> tuple[Array, Array]:
-        """(1 + wave, mode) means and amplitudes, and the latter's (mode, wave, wave) covariance.
+        """(1 + wave, mode) means and amplitudes, and their covariance for `Cycles.unknown`.
 
         Generalised least squares with autoregressive errors. Harmonic j has the prior variance
         s^2 / j^DECAY, with s^2 set for each mode and cycle by MacKay's (1992) update. So a season
@@ -130,8 +131,9 @@ class Seasons:
         amplitudes = np.zeros((1 + size, series.shape[1]))
         amplitudes[0] = self.trust @ series / max(self.trust.sum(), 1e-300)
         if len(rows) < FEWEST_ROWS or not size:
-            return amplitudes, np.zeros((series.shape[1], size, size))
+            return amplitudes, np.zeros((series.shape[1], 1 + size, 1 + size))
         design, values = np.column_stack([np.ones(len(rows)), self.waves[rows]]), series[rows]
+        moments = design.T @ design / len(rows)
         design, values = self._whitened(design, values, rows)
         normal, rhs = design.T @ design, values.T @ design
         noise = np.mean(values**2, axis=0) + 1e-300
@@ -147,7 +149,10 @@ class Seasons:
             noise = left / np.maximum(len(rows) - 1 - used.sum(axis=1), 1) + 1e-6 * noise
             prior = shape * ((found[:, 1:] ** 2 / shape) @ same) / np.maximum(used @ same, 1e-6)
             prior += 1e-6 * noise[:, None]
-        return found.T, inverse[:, 1:, 1:] * noise[:, None, None]
+        covariance = inverse * noise[:, None, None]
+        # The doubt in the seasons that were seen is part of any rehearsed error already.
+        covariance[:, 0, 0] -= np.einsum("kij,ij->k", covariance, moments)
+        return found.T, covariance
 
     def _whitened(self, design: Array, values: Array, rows: Array) -> tuple[Array, Array]:
         """Each row less what the one before predicts of it, scaled to one variance."""

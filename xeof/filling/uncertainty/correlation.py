@@ -16,6 +16,8 @@ from xeof.filling.tiles.geometry import Geometry
 from xeof.filling.tiles.tile import FAR, along
 from xeof.filling.uncertainty.seams import SEAMS, Seams
 
+UNUSED = 1e-4
+"""A length with less weight is left out."""
 Sources = Sequence[tuple[Sequence[int], float]]
 """The seeds of some white noises, and the weight of each in their sum."""
 
@@ -76,11 +78,11 @@ def noise(
 ) -> Array:
     """Gaussian noise of unit variance and this correlation, on dask if there are `chunks`."""
     drawn = []
-    for number, (own, part) in enumerate(_parts(geometry, mixture)):
+    for number, (own, part) in enumerate(_parts(geometry, mixture, layers)):
         seeds = [((*seed, number), weight) for seed, weight in sources]
         operands = {"geometry": own, "mixture": part, "sources": seeds}
         drawn.append(blend(own.tiles(), _noise_tile, operands, None if number else chunks))
-    return _mixed(layers, drawn[0]) + drawn[1]
+    return _mixed(layers, drawn[0] + drawn[1])
 
 
 def variance_of_sums(
@@ -91,7 +93,7 @@ def variance_of_sums(
     Cost: one filter along y and x and one product over time for each length, per tile.
     """
     mixed = _mixed(None if layers is None else layers.T, amplitude)
-    fields = mixed, amplitude.sum(axis=(0, 2, 3), keepdims=True)
+    fields = mixed, mixed.sum(axis=(0, 2, 3) if layers is None else (2, 3), keepdims=True)
     groups = {"group": PerSample(group), "n_groups": group.max() + 1}
     local, shared = (
         total(
@@ -99,7 +101,7 @@ def variance_of_sums(
             _variance_tile,
             dict(groups, geometry=own, mixture=part, amplitude=PerValue(field)),
         )
-        for (own, part), field in zip(_parts(geometry, mixture), fields, strict=True)
+        for (own, part), field in zip(_parts(geometry, mixture, layers), fields, strict=True)
     )
     return local + shared
 
@@ -108,9 +110,12 @@ def _mixed(root: Array | None, values: Array) -> Array:
     return values if root is None else np.tensordot(root.astype(np.float32), values, 1)
 
 
-def _parts(geometry: Geometry, mixture: Mixture) -> Iterator[tuple[Geometry, Mixture]]:
+def _parts(
+    geometry: Geometry, mixture: Mixture, layers: Array | None
+) -> Iterator[tuple[Geometry, Mixture]]:
     """The local part on the grid, and the shared part on a grid of one cell."""
-    shape, steps = (1, geometry.shape[1], 1, 1), (geometry.steps[0], None, None)
+    shape = (1 if layers is None else len(layers), geometry.shape[1], 1, 1)
+    steps = (geometry.steps[0], None, None)
     yield geometry, replace(mixture, weights=mixture.weights[:, :-1])
     yield (
         Geometry(shape, steps, False, geometry.tiling),
@@ -127,14 +132,14 @@ def in_space(distance: Array, length: Sequence[float] | float) -> Array:
 
 
 def _factors(
-    geometry: Geometry, mixture: Mixture, windows: Sequence[Window]
+    geometry: Geometry, mixture: Mixture, windows: Sequence[Window], least: float = UNUSED
 ) -> Iterator[tuple[Array, dict[int, Array]]]:
     """For each length in use, the covariance in time and the correlations along y and x."""
     time, *space = geometry.positions(windows)
     time = FAR * np.arange(len(windows[1].taper)) if time is None else time
     kernels = in_time(np.abs(time[:, None] - time)[..., None], mixture.memories)
     weights = mixture.weights
-    for number in np.flatnonzero(weights.sum(axis=0) > 1e-4):
+    for number in np.flatnonzero(weights.sum(axis=0) > least):
         related = [(axis, p) for axis, p in enumerate(space, 1) if p is not None and number]
         yield (
             kernels @ weights[:, number],
@@ -149,11 +154,12 @@ def _noise_tile(
     rngs = [(np.random.default_rng([*seed, *place]), weight) for seed, weight in sources]
     share = taper(windows)
     noise = np.zeros_like(share)
-    for time, space in _factors(geometry, mixture, windows):
+    # Linked variables draw for every length, so that each length gets the same white noise.
+    for time, space in _factors(geometry, mixture, windows, -1 if len(sources) > 1 else UNUSED):
         draw: Any = sum(w * rng.standard_normal(share.shape, dtype=np.float32) for rng, w in rngs)
         for axis, covariance in ((0, time), *space.items()):
             root = np.linalg.cholesky(covariance + 1e-7 * np.eye(len(covariance)))
-            draw = along(_single(root), draw, axis)
+            draw = along(single(root), draw, axis)
         noise += draw
     # Independent tiles keep unit variance if blended by the roots of their shares.
     return noise / np.sqrt(share)
@@ -172,11 +178,11 @@ def _variance_tile(
     for time, space in _factors(geometry, mixture, windows) if amplitude.any() else ():
         spread = amplitude
         for axis, correlation in space.items():
-            spread = along(_single(correlation), spread, axis)
+            spread = along(single(correlation), spread, axis)
         pairs += time * (amplitude.reshape(len(group), -1) @ spread.reshape(len(group), -1).T)
     return np.bincount(group, (pairs * (group[:, None] == group)).sum(axis=1), n_groups)
 
 
-def _single(matrix: Array) -> Array:
+def single(matrix: Array) -> Array:
     """In float32, without the tiny entries whose products would be subnormal and slow."""
     return np.where(np.abs(matrix) < 1e-7, 0, matrix).astype(np.float32)

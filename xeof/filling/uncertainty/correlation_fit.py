@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from xeof.engine import Array
-from xeof.filling.tiles.tile import FAR, Positions
-from xeof.filling.uncertainty.correlation import Mixture, Regime, in_space, in_time
+from xeof.filling.tiles.tile import Positions, along
+from xeof.filling.uncertainty.correlation import Mixture, Regime, in_space, in_time, single
 from xeof.linalg.masked import split_gaps
 
 MEMORIES = (1e-3, 1, 3, 10, 1e12)
@@ -21,11 +21,8 @@ SURELY_BROAD = 0.15
 """A smaller broad share may be chance, and is not to be blown up."""
 LEAST_STEP = 0.4
 LAGS = (0, 1, 2, 4, 8, 16, 32)
-DISTANT = 80
-"""Errors this many cells apart are alike only in what the whole image shares."""
+SUM_TRUST = 0.15
 FEWEST_PAIRS, MOST_CELLS = 30, 1000
-LEAST_WEIGHT = 2e-4
-"""Keeps every length in use, so that linked variables take the same random draws."""
 
 
 class Errors(NamedTuple):
@@ -38,16 +35,26 @@ class Errors(NamedTuple):
     positions: Positions
 
 
-def fit_regime(tiles: Sequence[Errors], larger: Sequence[Errors], distant: float | None) -> Regime:
+class Sums(NamedTuple):
+    """The variance of a sum of errors over an image, divided by that of independent ones."""
+
+    found: float
+    by_length: Array
+    """What it would be under each of the `LENGTHS` alone."""
+    doubt: float
+    """The standard error of `found`."""
+
+
+def fit_regime(tiles: Sequence[Errors], larger: Sequence[Errors], whole: Sums | None) -> Regime:
     """The mixture that best matches the errors' variogram, split into texture and the rest.
 
     The odds of the texture then follow the steps between neighbours, here and in `larger` gaps.
     """
-    weights = _weights(_variogram(tiles), distant)
-    weights[0] += LEAST_WEIGHT
+    weights = _weights(_variogram(tiles), [own for own in (_tile_sums(tiles), whole) if own])
+    weights[0, [0, -1]] += 1e-12
     rough = weights.sum(axis=0) * 2 * (1 - in_space(np.ones(1), LENGTHS))
     is_fine = np.cumsum(rough) - rough < FINE * rough.sum()
-    is_fine[-2:] = False
+    is_fine[[0, -1]] = True, False
     shares = np.array([weights[:, own].sum() for own in (~is_fine, is_fine)])
     broad, fine = (
         Mixture(weights * own / share, MEMORIES, LENGTHS)
@@ -89,15 +96,52 @@ def _steps(tiles: Sequence[Errors]) -> tuple[Array, Array]:
     return np.log(size + 1e-30), np.log(lacking.clip(LEAST_STEP * errors, errors) + 1e-30)
 
 
-def distant_correlation(errors: Array, places: Array) -> float | None:
-    """The mean correlation of (row, cell) `errors` between cells at `DISTANT` (cell, 2) places."""
-    some = slice(None, None, 1 + len(places) // MOST_CELLS)
-    values, seen = split_gaps(np.ascontiguousarray(errors[:, some], np.float32))
-    apart = (np.abs(places[some, None] - places[some]).max(axis=2) >= DISTANT).astype(np.float32)
-    partners = seen @ apart
-    if np.vdot(seen, partners) < FEWEST_PAIRS:
+def image_sums(errors: Array, places: Array, n_cells: float, alike: float) -> Sums | None:
+    """From (row, cell) `errors` at a sample of all `n_cells`, at (cell, 2) `places`.
+
+    `alike` is the mean correlation between levels.
+    """
+    values, seen = split_gaps(np.ascontiguousarray(errors, np.float64))
+    squares, others = (values**2).sum(axis=1), np.maximum(seen.sum(axis=1) - 1, 0)
+    if (pairs := squares @ others) == 0 or others.sum() < FEWEST_PAIRS:
         return None
-    return float(np.vdot(values, values @ apart) / (np.vdot(values**2, partners) + 1e-30))
+    products = float((values.sum(axis=1) ** 2 - squares).sum())
+    # Chance alone gives a sample so much, which would swamp the mean of a large grid.
+    chance = np.sqrt(2 * squares @ squares) * (1 - len(places) / n_cells)
+    some = slice(None, None, 1 + len(places) // MOST_CELLS)
+    together = (seen[:, some] * (squares / (others + 1))[:, None]).T @ seen[:, some]
+    np.fill_diagonal(together, 0)
+    distance = np.linalg.norm(places[some, None] - places[some], axis=2)
+    mean = np.array([np.vdot(together, in_space(distance, length)) for length in LENGTHS])
+    partners = pairs / squares.sum() * n_cells / len(places)
+    by_length = 1 + partners * alike * mean / (together.sum() + 1e-300)
+    found = 1 + partners * max(products - chance, 0) / pairs
+    return Sums(found, by_length, found * _doubt(squares * others) + partners * chance / pairs)
+
+
+def _tile_sums(tiles: Sequence[Errors]) -> Sums | None:
+    found, expected, sizes = np.zeros(2), np.zeros(len(LENGTHS)), [np.zeros(0)]
+    for errors, variance, _, positions in tiles:
+        rows = (errors == errors).any(axis=(1, 2))
+        values, seen = split_gaps(errors[rows])
+        found += np.sum(values.sum(axis=(1, 2), dtype=float) ** 2), np.vdot(values, values)
+        amplitude = seen * np.sqrt(variance[rows])
+        for number, length in enumerate(LENGTHS[:-1]):
+            spread = amplitude
+            for axis, own in enumerate(positions[1:], 1):
+                if own is not None and number:
+                    spread = along(single(in_space(own[:, None] - own, length)), spread, axis)
+            expected[number] += np.vdot(amplitude, spread)
+        sizes.append(amplitude.sum(axis=(1, 2), dtype=float) ** 2)
+    if not found[1]:
+        return None
+    ratio, expected[-1] = max(found[0] / found[1], 1), np.concatenate(sizes).sum()
+    return Sums(ratio, expected / expected[0], ratio * _doubt(np.concatenate(sizes)))
+
+
+def _doubt(weights: Array) -> float:
+    """The relative standard error of a weighted mean of squared normal values."""
+    return float(np.sqrt(2 * weights @ weights) / weights.sum())
 
 
 def correlation_root(errors: Array) -> Array:
@@ -129,7 +173,7 @@ def _variogram(tiles: Sequence[Errors]) -> dict[tuple[float, float], Array]:
     return {lags: own for lags, own in sorted(sums.items()) if own[2] >= FEWEST_PAIRS and own[1]}
 
 
-def _weights(sums: dict[tuple[float, float], Array], distant: float | None) -> Array:
+def _weights(sums: dict[tuple[float, float], Array], totals: Sequence[Sums]) -> Array:
     """The (memory, length) weights, by non-negative least squares."""
     from scipy.optimize import nnls
 
@@ -143,12 +187,14 @@ def _weights(sums: dict[tuple[float, float], Array], distant: float | None) -> A
     trust = np.sqrt(count / count[0] * (1 + distance))
     trust /= np.where(dt == 0, np.maximum(1 - correlation, 0.01), 1)
     trust[0] = 1000
-    if distant is not None:
-        rows = zip((dt, distance, correlation, trust), (0, FAR, distant, 50), strict=True)
-        dt, distance, correlation, trust = (np.append(*own) for own in rows)
     design = in_time(dt[:, None], MEMORIES)[:, :, None] * in_space(distance[:, None, None], LENGTHS)
     # Where lags are too few to tell scales apart, the shorter one is taken.
     cost = 1e-2 * np.add.outer(np.arange(len(MEMORIES)), np.arange(len(LENGTHS))).ravel()
-    design = np.vstack([design.reshape(len(dt), -1) * trust[:, None], cost])
-    solution = nnls(design, np.append(correlation * trust, 0), maxiter=5000)[0]
+    # Each lag is noisy, and a sum over many cells would add up their noise.
+    rows = [SUM_TRUST * np.tile(own.by_length / own.doubt, len(MEMORIES)) for own in totals]
+    design = np.vstack([design.reshape(len(dt), -1) * trust[:, None], *rows, cost])
+    wanted = np.concatenate(
+        [correlation * trust, [SUM_TRUST * own.found / own.doubt for own in totals], [0]]
+    )
+    solution = nnls(design, wanted, maxiter=5000)[0]
     return solution.reshape(weights.shape) / solution.sum()

@@ -7,18 +7,21 @@ import numpy as np
 from xeof.engine import Array, thread_map
 from xeof.filling.rehearsal import Refitted, Rehearsal, cases_of
 from xeof.filling.stages import HeldTile
+from xeof.filling.tiles.tile import FAR
 from xeof.filling.uncertainty.correlation import Correlation
 from xeof.filling.uncertainty.correlation_fit import (
-    DISTANT,
     Errors,
     correlation_root,
-    distant_correlation,
     fit_regime,
+    image_sums,
 )
 
 
 def correlations(
-    rehearsal: Rehearsal, groups: Sequence[int], errors: Callable[[HeldTile], Errors]
+    rehearsal: Rehearsal,
+    groups: Sequence[int],
+    n_cells: Sequence[int],
+    errors: Callable[[HeldTile], Errors],
 ) -> tuple[Correlation, ...]:
     """Nearby errors are compared on the patches.
 
@@ -32,35 +35,40 @@ def correlations(
     def of_group(folds: Sequence[Refitted], group: int) -> list[Errors]:
         return list(thread_map(errors, [c for c in cases_of(folds) if groups[c.variable] == group]))
 
+    layers = [
+        correlation_root(pooled[:, stack.T].reshape(-1, len(stack))) if stack.size else None
+        for stack in rehearsal.stacks
+    ]
     fitted = {}
     for group in set(groups):
-        tiles = [of_group(folds, group) for folds in regimes]
-        larger = of_group(rehearsal.long_gaps, group)
-        first = list(groups).index(group)
-        cells = np.flatnonzero(variable[: rehearsal.n_sampled] == first)
-        places = rehearsal.places[cells] * _extent(rehearsal, first)
+        larger, first = of_group(rehearsal.long_gaps, group), list(groups).index(group)
+        cells, root = np.flatnonzero(variable[: rehearsal.n_sampled] == first), layers[first]
+        alike = 1.0 if root is None else float(np.mean(root @ root.T))
+        places, extent = rehearsal.places[cells], _extent(rehearsal, first)
         fitted[group] = [
-            fit_regime(own, larger, distant_correlation(missed[:, cells], places))
-            for own, missed in zip(tiles, misses, strict=True)
+            fit_regime(
+                of_group(folds, group),
+                larger,
+                None
+                if extent is None
+                else image_sums(missed[:, cells], places * extent, n_cells[first], alike),
+            )
+            for folds, missed in zip(regimes, misses, strict=True)
         ]
     between = correlation_root(pooled[:, _by_site(rehearsal, variable)].reshape(-1, len(groups)))
     return tuple(
-        Correlation(
-            fitted[group][0],
-            fitted[group][1],
-            correlation_root(pooled[:, stack.T].reshape(-1, len(stack))) if stack.size else None,
-            row,
-        )
-        for group, stack, row in zip(groups, rehearsal.stacks, between, strict=True)
+        Correlation(fitted[group][0], fitted[group][1], root, row)
+        for group, root, row in zip(groups, layers, between, strict=True)
     )
 
 
-def _extent(rehearsal: Rehearsal, variable: int) -> list[float]:
-    """The grid's size along y and x. Where cells are unrelated, any two are distant."""
+def _extent(rehearsal: Rehearsal, variable: int) -> list[float] | None:
+    """The grid's size along y and x, or None if one patch shows all of it."""
     for patch in (patch for patch in rehearsal.patches if patch.variable == variable):
-        axes = zip(patch.geometry.shape[2:], patch.geometry.steps[1:], strict=True)
-        return [size * (2 * DISTANT if steps is None else 1) for size, steps in axes]
-    return [0, 0]
+        shape, steps = patch.geometry.shape[2:], patch.geometry.steps[1:]
+        if patch.cells.shape != shape:
+            return [n * (FAR if own is None else 1) for n, own in zip(shape, steps, strict=True)]
+    return None
 
 
 def _by_site(rehearsal: Rehearsal, variable: Array) -> Array:

@@ -26,6 +26,9 @@ RESIDUALS = ("residuals of the cell", "residuals nearby", "residuals lately", "m
 HELP = ("void wide", "void far", "void recently", "unrest")
 TERMS = {None: VOIDS + RESIDUALS, "image posterior": HELP, "cell posterior": HELP}
 """For each term, the feature that it starts from, and those that calibrate it."""
+UNSEEN_SEASON = 4
+"""No rehearsal can try a season that is never seen. Real ones are not a few harmonics, so the
+posterior variance of its cycles counts this many times more."""
 UNTRIED = 0.05
 RIDGE, POSTERIOR_RIDGE = 0.05, 0.02
 MOST_VALUES = 10_000
@@ -73,7 +76,10 @@ class Variance:
         seen = sum(float(tile.seen.sum()) for tile in tiles)
         features = Features(squares / max(seen, 1) + SMALLEST_VARIANCE)
         tables = [_table(features, kind) for kind in kinds]
-        return cls(features, *_calibrated(tables, margin, tiles[0].positions[0] is None))
+        terms, least = _calibrated(tables, margin, tiles[0].positions[0] is None)
+        if any(own.unknown.cycles.any() for own in kinds[0]):
+            terms.append(Term(float(np.log(UNSEEN_SEASON)), {"cycle posterior": 1.0}))
+        return cls(features, terms, least)
 
     def predict(self, tile: Tile, unknown: Unknown) -> Array:
         """The variance of the error at each value, in typical anomalies squared."""
