@@ -19,6 +19,9 @@ FEWEST_POINTS = 30
 class Holdout(ABC):
     """A way to choose them."""
 
+    least_values = 0
+    """How many values the sample of cells must have, if the field does."""
+
     @abstractmethod
     def draw(
         self, seen: Array, cells: Array, site: Array, count: int, rng: Generator

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from xeof.engine import Array, Blocks, Partial, PerCell
+from xeof.filling.holdout import Holdout, RandomPoints
 from xeof.filling.lowrank.model import Problem
 from xeof.filling.lowrank.search import Trial
 from xeof.filling.lowrank.solver import GapFit, Sample, Stopping
@@ -15,6 +16,21 @@ from xeof.linalg.masked import split_gaps
 SPARE_VECTORS = 4
 RISES_TO_STOP = 3
 REFIT_ITERATIONS = 20
+
+
+class FortranPoints(Holdout):
+    """As many as Fortran DINEOF takes: min(1% of the matrix + 40, 3% of it), gaps included.
+
+    They are drawn from all cells, as far as those fit in memory, and leave half the observations.
+    """
+
+    least_values = 2**24
+
+    def draw(
+        self, seen: Array, cells: Array, site: Array, count: int, rng: np.random.Generator
+    ) -> list[Array]:
+        wanted = min(0.01 * seen.size + 40, 0.03 * seen.size)
+        return RandomPoints(min(wanted / seen.sum(), 0.5)).draw(seen, cells, site, count, rng)
 
 
 @dataclass(frozen=True)

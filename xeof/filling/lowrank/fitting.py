@@ -10,7 +10,7 @@ from xeof.fields.anomalies import Anomalies, Removals
 from xeof.fields.baseline import Baseline, Design
 from xeof.fields.loading import Field
 from xeof.filling.holdout import Clouds, Holdout, RandomPoints
-from xeof.filling.lowrank.classic import classic_dineof
+from xeof.filling.lowrank.classic import FortranPoints, classic_dineof
 from xeof.filling.lowrank.model import Problem
 from xeof.filling.lowrank.series import join_terms
 from xeof.filling.lowrank.solver import GapFit, Sample, Stopping, dineof, draw_sample
@@ -51,7 +51,7 @@ class Published(Algorithm):
     """That of Beckers and Rixen (2003), about one mean for the whole field."""
 
     tol, max_iter = 1e-3, 300
-    default = random = RandomPoints(0.01)
+    default = random = FortranPoints()
     constant_terms = 0
     tries_seasons_as_modes = False
 
