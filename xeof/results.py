@@ -98,12 +98,12 @@ class ModalResult(BaseResult, Generic[Data]):
 
     @property
     def pcs(self) -> xr.DataArray:
-        """`scores / sqrt(variance)`."""
+        """`scores` over the root of their variance, which is `variance` if nothing was filled."""
         return self.fit.layout.array(self.fit.modes.pcs, "pcs")
 
     @property
     def variance(self) -> xr.DataArray:
-        """The eigenvalues, with divisor N - 1."""
+        """The eigenvalues, with divisor N - 1. A gap filler estimates the complete field's."""
         return self.fit.layout.array(self.fit.modes.variance, "variance")
 
     @property

@@ -73,7 +73,7 @@ def test_the_eofs_are_those_of_the_filled_field(options, sst, truth):
     result = sst.eof.dineof(6, **options)
     expected = result.filled.eof.pca(6, **options)
     assert result.n == 6
-    assert_allclose(result.variance, expected.variance, rtol=1e-6)
+    assert_allclose(result.scores, expected.scores, atol=1e-6)
     assert_allclose(result.reconstruct(3), expected.reconstruct(3), atol=1e-6)
     assert gap_error(result.filled, sst, truth) < 0.15
 
@@ -166,7 +166,7 @@ def test_bounds_limit_filled_values_only(bounds, transform, sst):
     estimates = result.filled.where(result.was_filled)
     for bound, extreme in zip(bounds, (estimates.min(), estimates.max()), strict=True):
         assert abs(extreme - 290) > 1 if bound is None else extreme == bound
-    assert_allclose(result.variance, result.filled.eof.pca(4, transform=transform).variance, 1e-6)
+    assert_allclose(result.scores, result.filled.eof.pca(4, transform=transform).scores, atol=1e-6)
 
 
 def test_a_dataset_takes_options_by_variable(sst):
@@ -258,8 +258,19 @@ def test_classic_makes_the_published_choices(sst):
     assert result.n == report["n"][report["rmse"].values.argmin()]
     assert (np.diff(report["rmse"])[-3:] > 0).all()
     assert not report["shrinkage"].any()
-    assert report["mask"].sum() == pytest.approx(0.01 * sst.count().item(), rel=0.25)
+    matrix = sst.sizes["time"] * sst.notnull().any("time").sum().item()
+    assert report["mask"].sum() == pytest.approx(0.01 * matrix + 40, abs=1)
     assert result.weights.min() == result.weights.max()
+
+
+@pytest.mark.parametrize(("shape", "points"), [((8, 12_000), 1000), ((20, 50), 30)])
+def test_classic_holds_out_as_many_points_as_fortran_from_all_cells(shape, points):
+    rng = np.random.default_rng(0)
+    field = xr.DataArray(np.outer(*map(rng.standard_normal, shape)), dims=("time", "x"))
+    field = field.where(rng.random(shape) > 0.2)
+    held = field.eof.dineof(1, classic=True, tol=0.1).validation["mask"]
+    assert held.sum() == pytest.approx(points, abs=1)
+    assert held.sum("time").max() <= 3
 
 
 def test_classic_ends_at_a_fixed_point_of_the_truncated_svd(sst):

@@ -139,12 +139,18 @@ def _step(samples: Samples) -> float:
     return step if samples.dates is None else step * samples.days_per_year
 
 
-def filtered(anomalies: Blocks, layout: Layout, removals: Removals, area: Array | None) -> Blocks:
-    """Anomalies less any global mean, which weights cells by `area`, and then band-passed."""
-    variable = layout.per_cell(range(len(removals)))
+def filtered(
+    anomalies: Blocks,
+    layout: Layout,
+    removals: Removals,
+    area: Array | None,
+    cells: Array | slice = slice(None),
+) -> Blocks:
+    """The anomalies of `cells` less any global mean, weighted by `area`, and then band-passed."""
+    variable = layout.per_cell(range(len(removals)))[cells]
     if any(overall := [own.global_mean for own in removals]):
         assert area is not None
-        anomalies = less_global_mean(anomalies, area * layout.per_cell(overall), variable)
+        anomalies = less_global_mean(anomalies, area * layout.per_cell(overall)[cells], variable)
     if any(own.band for own in removals):
         step = _step(layout.samples)
         bands = [tuple(end and end / step for end in own.band or (None, None)) for own in removals]

@@ -106,7 +106,7 @@ class _Format1:
         old = self.settings
         chosen, lessons = old["validation"], old["calibration"]
         smoothing = None if chosen["time_filter"] < 0 else chosen["time_filter"]
-        method = {"kind": "filling", "recipe": old["method"], "rank": chosen["n"]}
+        method = {"kind": "filling", "recipe": old["method"], "rank": chosen["n"], "gains": []}
         lowrank = self.take("n_fixed units") | {
             "series": "fill_series",
             "maps": self.each("fill_maps"),
@@ -195,7 +195,7 @@ class _Format1:
         north = "variance variance_fraction effective_samples north_error separated"
         return self.take("method alpha cells gappy", f"{north} observed_variance_fraction") | {
             "layout": self.layout(),
-            "permutation": tested | {"count": old["permutations"]} if old["permutations"] else None,
+            "sign_flips": tested | {"count": old["permutations"]} if old["permutations"] else None,
             "bootstrap": resampled | {"count": old["resamples"]} if old["resamples"] else None,
         }
 

@@ -18,6 +18,7 @@ from xeof.filling.lowrank.fitting import Algorithm, Published, Request
 from xeof.filling.lowrank.method import Filling
 from xeof.filling.lowrank.solver import Stopping
 from xeof.filling.lowrank.stage import Limits, LowRank
+from xeof.filling.lowrank.variances import Gains
 from xeof.filling.pipeline import Pipeline
 from xeof.filling.rehearsal import Rehearsal
 from xeof.filling.stages import Stage, fit_stages
@@ -99,14 +100,16 @@ def _fill_gaps(
     tick()
 
     anomalies = Anomalies.of(field, request.removals, pipeline.matrix(field, complete))
-    n = modes_holding(n, anomalies) if n and is_share(n) else n
+    gains = Gains() if recipe is CLASSIC else Gains.of(anomalies, solution, request.seed)
+    n = modes_holding(n, anomalies, gains.applied) if n and is_share(n) else n
     n, chosen = (
         int(min(n or solution.fit.n_strong, np.count_nonzero(field.area))),
         solution.fit.chosen,
     )
     modes = leading_modes(anomalies.blocks, field.area, n, layout.samples.size - 1)
+    modes, each = gains.recorded(modes)
     method = Filling(
-        recipe.name, chosen.rank, float(report.shrinkage[report.trial]), chosen.smoothing
+        recipe.name, chosen.rank, float(report.shrinkage[report.trial]), chosen.smoothing, each
     )
     calibration = Calibration(rehearsal, field.groups, stages, errors)
     variance = Later(calibration.variance)

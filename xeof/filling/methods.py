@@ -26,7 +26,7 @@ def dineof(
     n : int or float, optional
         The most modes that the fill may use, and the number of EOFs returned. By default, as many
         as lower the error on held-out values. A share such as 0.9 sets no limit on the fill, and
-        returns the fewest EOFs that hold that much of the filled field's variance.
+        returns the fewest EOFs that hold that much of the complete field's variance.
     classic : bool
         Run the algorithm of Beckers and Rixen (2003): no shrinkage, time filter or weights.
     {shared}

@@ -1,5 +1,6 @@
 """The record of an EOF analysis, and the steps that every method takes to build it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
@@ -33,6 +34,11 @@ class Method:
     @property
     def name(self) -> str:
         return self.kind
+
+    @property
+    def gain(self) -> Array | float:
+        """Each unrotated mode's `variance`, over that of its scores."""
+        return 1.0
 
     def project(
         self, anomalies: Blocks, area: Array, vectors: Array, variance: Array, total: float
@@ -83,11 +89,15 @@ class ModesFit(ModalFit):
         departures = baseline.anomalies(values or images.values, np.ones(len(baseline.spread)))
         return self.removed.anomalies(self.layout, images.layout, departures)
 
+    def weighted_patterns(self) -> Array:
+        """(cell, mode): the vectors times the standard deviations of the scores."""
+        patterns = self.layout.columns(self.modes.patterns)
+        patterns *= (np.sqrt(self.area) / self.scale)[:, None]
+        return patterns
+
     def loadings(self) -> tuple[Array, Array, Array]:
-        """Eigenvectors times root eigenvalues, the eigenvalues, and the rotation since then."""
-        modes = self.modes
-        loadings = self.layout.columns(modes.vectors)
-        loadings *= np.sqrt(modes.variance.values, dtype=np.float64)
+        """The weighted patterns and their squares before any rotation, and that rotation."""
+        modes, loadings = self.modes, self.weighted_patterns()
         rotation = np.eye(modes.n)
         if modes.rotation is not None:
             rotation = modes.rotation.matrix.values
@@ -132,13 +142,15 @@ def count_modes(
     return n
 
 
-def modes_holding(share: float, anomalies: Anomalies) -> int:
-    """The fewest EOFs that hold that share of the variance, with any gaps taken as 0."""
+def modes_holding(
+    share: float, anomalies: Anomalies, reported: Callable[[Modes], Modes] = lambda modes: modes
+) -> int:
+    """The fewest EOFs that hold that share of the `reported` variance, with any gaps taken as 0."""
     field, n = anomalies.field, FIRST_TRY
     most, blocks = most_modes(field, anomalies.removals), anomalies.blocks.then(np.nan_to_num)
     while True:
         modes = leading_modes(blocks, field.area, min(n, most), 1)
-        if (needed := enough(share, modes)) < n or n >= most:
+        if (needed := enough(share, reported(modes))) < n or n >= most:
             return needed
         n *= 4
 
@@ -158,7 +170,7 @@ def fit_of(anomalies: Anomalies, modes: Modes, method: Method) -> ModesFit:
     masks = [source.mask for source in field.sources]
     return ModesFit(
         layout=layout,
-        modes=label_modes(layout, modes, anomalies.scale),
+        modes=label_modes(layout, modes, anomalies.scale, gain=method.gain),
         method=method,
         removed=Removed.of(anomalies),
         analysis_mask=tuple(
@@ -169,12 +181,17 @@ def fit_of(anomalies: Anomalies, modes: Modes, method: Method) -> ModesFit:
 
 
 def label_modes(
-    layout: Layout, modes: Modes, scale: Array, rotation: Rotation | None = None
+    layout: Layout,
+    modes: Modes,
+    scale: Array,
+    rotation: Rotation | None = None,
+    gain: Array | float = 1.0,
 ) -> Eofs:
     units = layout.units(scale)
     squared = "1" if units == "1" else "({})^2"
-    variance = modes.variance.astype(variance_dtype(modes.variance, layout.dtype))
-    fraction = (modes.variance / modes.total_variance).astype(layout.dtype)
+    variance = modes.variance * gain
+    fraction = (variance / modes.total_variance).astype(layout.dtype)
+    variance = variance.astype(variance_dtype(variance, layout.dtype))
     scores = modes.pcs * np.sqrt(modes.variance)
     pattern, vector = "EOF pattern of {}", "unit eigenvector of {}"
     if rotation is not None:

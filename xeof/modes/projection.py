@@ -33,8 +33,7 @@ def project(fit: ModesFit, other: xr.DataArray | xr.Dataset, center: str) -> xr.
 def explained_fraction(fit: ModesFit, other: Any, center: str) -> xr.DataArray:
     """`Result.explained_fraction`."""
     matched, anomalies = _new_anomalies(fit, other, center)
-    loadings = fit.layout.columns(fit.modes.vectors) * np.sqrt(fit.modes.variance.values)
-    sums = explained(anomalies, fit.area, loadings, fit.project(anomalies))
+    sums = explained(anomalies, fit.area, fit.weighted_patterns(), fit.project(anomalies))
     samples = matched.layout.samples
     pooled = [dim for dim in samples.dims if dim in (*fit.layout.samples.dims, samples.dims[-1])]
     total, drop = (

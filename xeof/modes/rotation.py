@@ -33,9 +33,10 @@ def rotate(fit: ModesFit, method: str, n: int | None, power: float) -> ModesFit:
     with single_threaded_blas():
         simple, rotation = kaiser_normalized(loadings[:, :n]), np.eye(count)
         rotation[:n, :n] = varimax(simple) if method == "varimax" else promax(simple, power)
+        reported = ((loadings * np.sqrt(fit.method.gain) @ rotation) ** 2).sum(axis=0)
         loadings = loadings @ rotation
         variance = np.einsum("sk,sk->k", loadings, loadings)
-        order = np.append(np.argsort(-variance[:n], kind="stable"), np.arange(n, count))
+        order = np.append(np.argsort(-reported[:n], kind="stable"), np.arange(n, count))
         rotation, variance = rotation[:, order], variance[order]
         vectors = loadings[:, order] / np.where(variance > 0, np.sqrt(variance), np.inf)
         # The rotation stands in for the patterns here, so that it takes their signs.
@@ -51,4 +52,5 @@ def rotate(fit: ModesFit, method: str, n: int | None, power: float) -> ModesFit:
     dims = unused("unrotated_mode", layout.taken), "mode"
     matrix = xr.Variable(dims, signed.patterns, ROTATION_ATTRS)
     turn = Rotation(method, n, float(power) if method == "promax" else None, matrix)
-    return replace(fit, modes=label_modes(layout, modes, scale, turn))
+    gain = reported[order] / np.where(variance > 0, variance, np.inf)
+    return replace(fit, modes=label_modes(layout, modes, scale, turn, gain))

@@ -27,10 +27,16 @@ class Filling(Method):
     shrinkage: float
     """In standard deviations."""
     smoothing: float | None
+    gains: tuple[float, ...]
+    """The complete field's variance of each mode over the filled one's, or none if they are 1."""
 
     @property
     def name(self) -> str:
         return self.recipe
+
+    @property
+    def gain(self) -> Array | float:
+        return np.array(self.gains) if self.gains else 1.0
 
     def refit(self, anomalies: Array, area: Array, steps: Array, n: int) -> Spectrum:
         values, seen = split_gaps(anomalies)

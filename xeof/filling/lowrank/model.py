@@ -143,7 +143,7 @@ def next_model(model: Model, problem: Problem, sums: tuple[Array, ...]) -> tuple
     if model.smoothing is not None:
         memory = persistence(series, normal[first == second].mean(axis=0))
         memory += model.smoothing * (1 - memory)
-        series = _solve_in_time(normal, penalty, rhs, memory, problem.steps)
+        series = solve_in_time(normal, penalty, rhs, memory, problem.steps)
 
     series = np.hstack([model.basis[:, :1], series.T / size])
     centred = series[:, 1:] - series[:, 1:].mean(axis=0)
@@ -220,7 +220,7 @@ def persistence(series: Array, coverage: Array, longest: float = LONGEST_MEMORY)
     return np.clip(correlation, 0, longest)
 
 
-def _solve_in_time(normal: Array, penalty: Array, rhs: Array, memory: Array, steps: Array) -> Array:
+def solve_in_time(normal: Array, penalty: Array, rhs: Array, memory: Array, steps: Array) -> Array:
     """The (k, T) series under a first-order autoregressive prior on each mode.
 
     With r = memory ** step, a mode v costs w (v_1^2 + sum (v_t+1 - r v_t)^2 / (1 - r^2)). What an
