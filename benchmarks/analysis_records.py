@@ -4,9 +4,11 @@ import numpy as np
 import xarray as xr
 
 import xeof
-from benchmarks.analysis import beside_xeofs
-from benchmarks.common import rmse, shared, table
+from benchmarks.analysis import beside_xeofs, complete_variances
+from benchmarks.common import holdout_cases, rmse, shared, table
 from tests.support.noise import thinned
+
+COMPLETE = ("ostia_sst", "uk_t2m")
 
 
 def projection(slp):
@@ -29,6 +31,14 @@ def projection(slp):
 
 
 def main():
+    records = {name: seen.fillna(held) for name, seen, held in holdout_cases() if name in COMPLETE}
+    ostia, uk = records["ostia_sst"][:, ::2, ::2], records["uk_t2m"][::3]
+    complete_variances(
+        ("`ostia_sst`", ostia, {}),
+        ('`ostia_sst`, `anomaly="month"`', ostia, {"anomaly": "month"}),
+        ("`uk_t2m`", uk, {}),
+        ("`uk_t2m`, detrended and standardized", uk, {"detrend": True, "standardize": True}),
+    )
     slp = xr.load_dataset(shared("reference", "hadslp.nc"))["slp"]
     table(
         "Ten PCs of HadSLP2 anomalies from part of the cells",

@@ -12,6 +12,7 @@ from tests.support.kinds import data_of
 from tests.support.members import answers, arrays
 from tests.support.schema import schema
 from xeof.files.saved import VERSION
+from xeof.significance import assessment
 
 FOLDER = DATA / "format_1"
 EXPECTED = {}
@@ -25,7 +26,11 @@ def kinds(version):
 
 
 def assert_answers_as_it_did(result, version, kind):
-    found = dict(arrays(answers(result, *data_of(kind)), kind))
+    with pytest.MonkeyPatch.context() as patch:
+        if version == 1:
+            # Bootstrap limits are computed afresh, and were plain percentiles, too narrow.
+            patch.setattr(assessment, "widened", lambda alpha, *_: [alpha / 2, 1 - alpha / 2])
+        found = dict(arrays(answers(result, *data_of(kind)), kind))
     expected = {k: values for k, values in EXPECTED[version].items() if k.startswith(f"{kind}/")}
     assert len(expected) > 10
     for key, values in expected.items():
@@ -34,7 +39,8 @@ def assert_answers_as_it_did(result, version, kind):
         # Resamples are refitted by a few sweeps in float32, which magnify rounding.
         share = 2e-2 if key.endswith("/significance") else 1e-3
         np.testing.assert_allclose(found[key], values, rtol=1e-5, atol=share * size, err_msg=key)
-    assert repr(result) == EXPECTED[version][f"{kind}:repr"]
+    printed = str(EXPECTED[version][f"{kind}:repr"]).replace("  permutation  ", "  sign flips  ")
+    assert repr(result).split() == printed.split()
 
 
 def test_the_records_have_the_fields_of_their_format_version():

@@ -5,11 +5,12 @@ from distributed import Client
 
 import xeof
 from tests.support.fields import cloudy, ocean
-from tests.support.noise import planted, red_noise, thinned
+from tests.support.noise import SIZES, planted, red_noise, sized, thinned
 from tests.support.results import METHODS, fitted, panels, reopened, suited
 from xeof.engine import Blocks
 from xeof.fields.baseline import Design, Terms
-from xeof.significance.bootstrap import draw_rows, pattern_intervals
+from xeof.significance.bootstrap import draw_rows, pattern_intervals, widened
+from xeof.significance.envelope import envelope
 from xeof.significance.north import north_errors
 from xeof.significance.resampling import Observed
 from xeof.significance.spectrum import exact
@@ -79,12 +80,47 @@ def test_red_noise_is_seldom_significant(method, anomaly, trials):
     assert np.mean(np.array(p_values) <= 0.05) <= 0.15
 
 
+@pytest.mark.parametrize(("times", "gaps"), [(100, 0), (100, 0.5), (1300, 0), (1300, 0.5)])
+@pytest.mark.parametrize("kind", ["seasonal", "drifting"])
+def test_surrogates_keep_changes_of_variance(kind, times, gaps):
+    values = thinned(sized(red_noise(times, 120, 0.6), kind), gaps).values.astype("f4")
+    values -= np.nanmean(values, axis=0)
+    rng = np.random.default_rng(0)
+    drawn = Surrogates.of(values, np.ones(times - 1), Terms(np.zeros(times, int)), rng).draw(rng)
+    size = SIZES[kind](np.arange(times))
+    large = size > np.median(size)
+    ratios = [np.nanstd(own[large]) / np.nanstd(own[~large]) for own in (drawn, values)]
+    assert ratios[0] == pytest.approx(ratios[1], rel=0.07)
+
+
+def test_neither_steady_noise_nor_a_mode_is_taken_for_a_change_of_variance():
+    for field in (red_noise(200, 50, 0.5), planted(200, 50, 0.0)[0]):
+        assert envelope((field - field.mean("time")).values).std() < 0.1
+
+
+@pytest.mark.parametrize(("method", "gaps"), [("pca", 0), ("lseof", 0.5)])
+@pytest.mark.parametrize("kind", ["seasonal", "drifting"])
+def test_noise_of_changing_variance_is_seldom_significant(kind, method, gaps):
+    p_values = []
+    for seed in range(25):
+        result = getattr(xeof, method)(thinned(sized(red_noise(72, 40, 0.5, seed), kind), gaps), 1)
+        p_values.append(result.significance(permutations=19, resamples=0, seed=seed).p_value[0])
+    assert np.mean(p_values) == pytest.approx(0.525, abs=3 * 0.29 / np.sqrt(25))
+
+
+def test_limits_are_widened_only_for_what_the_bootstrap_misses():
+    np.testing.assert_allclose(widened(0.05, 10**6, 1, 0.0, 10**6), [0.025, 0.975], atol=1e-5)
+    # The 5th of 199 values has 5 of 200 equal chances below it.
+    assert widened(0.05, 199, 1, 0.0, 10**6)[0] == pytest.approx(4 / 198, abs=1e-5)
+    assert 0 < widened(0.05, 199, 8, 0.5, 200)[0] < 0.015
+
+
 @pytest.mark.parametrize("method", METHODS)
 def test_planted_modes_are_found(method, tmp_path):
     result = getattr(xeof, method)(thinned(planted(200, 30)[0], 0 if method == "pca" else 0.3), 4)
     tests = reopened(result.significance(**QUICK), tmp_path)
     assert tests.n_significant == 2
-    assert "2 significant at 5%" in repr(tests)
+    assert "sign flips  2 significant at 5%" in repr(tests)
     low, high = tests.fraction_interval
     assert ((low < result.variance_fraction) & (result.variance_fraction < high)).all()
     assert tests.congruence[1] > 0.95 > tests.congruence[3]

@@ -13,6 +13,18 @@ def red_noise(times, cells, memory, seed=0):
     return xr.DataArray(values, {"time": time}, ("time", "x"), "noise")
 
 
+SIZES = {
+    "steady": lambda month: 1 + 0 * month,
+    "seasonal": lambda month: 1.5 + 0.5 * np.cos(2 * np.pi * month / 12),
+    "drifting": lambda month: 1 + 2 * month / len(month),
+}
+"""The standard deviation of each month, for noise whose variance changes."""
+
+
+def sized(noise, kind):
+    return noise * SIZES[kind](np.arange(len(noise)))[:, None]
+
+
 def planted(times, cells, memory=0.5, seed=0):
     """Two modes in red noise, with the true variances and (mode, cell) patterns."""
     waves = np.cos(np.pi * np.outer([1, 2], np.arange(cells) + 0.5) / cells) * np.sqrt(2 / cells)

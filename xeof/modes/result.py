@@ -306,7 +306,7 @@ class Result(ModalResult[Data], of=ModesFit):
         seed: int = 0,
         progress: bool | None = None,
     ) -> Significance:
-        """North's rule, a permutation test and a block bootstrap of the leading modes.
+        """North's rule, a sign-flip test and a block bootstrap of the leading modes.
 
         Only observed values are used. Surrogates and resamples have the gaps too, and are refitted.
 
@@ -320,7 +320,8 @@ class Result(ModalResult[Data], of=ModesFit):
         alpha : float
             The level of the test. Intervals cover 1 - `alpha`.
         permutations, resamples : int
-            The numbers of surrogates and of bootstrap resamples. 0 leaves that test out.
+            The numbers of sign-flipped surrogates and of bootstrap resamples. 0 leaves that test
+            out.
         block : int, optional
             The samples in a block. By default it follows from the PCs' autocorrelation.
         cells : int, optional

@@ -55,4 +55,4 @@ def _against_null(tests: Mapping[str, xr.Variable], level: str, ax: Axes) -> Non
     for chosen, face, name in ((passed, "C0", "significant"), (~passed, "none", "not significant")):
         if chosen.any():
             ax.plot(modes[chosen], share[chosen], "oC0", markerfacecolor=face, label=name)
-    ax.set_title("Permutation test")
+    ax.set_title("Sign-flip test")

@@ -1,1 +1,1 @@
-"""North's rule, a permutation test and a bootstrap of the leading modes."""
+"""North's rule, a sign-flip test and a bootstrap of the leading modes."""

@@ -18,8 +18,9 @@ from xeof.significance.bootstrap import (
     draw_rows,
     pattern_intervals,
     ratio_interval,
+    widened,
 )
-from xeof.significance.fit import Bootstrap, Permutation, SignificanceFit
+from xeof.significance.fit import Bootstrap, SignFlips, SignificanceFit
 from xeof.significance.north import north_errors, persistence
 from xeof.significance.resampling import Observed, explained_at_observed
 from xeof.significance.spectrum import Spectrum, exact
@@ -113,7 +114,7 @@ def assess(
         if tests.resamples:
             memory = np.abs(persistence(pcs, record.steps)[0]).max()
             block = int(tests.block or block_length(memory, len(pcs)))
-            quantiles = [tests.alpha / 2, 1 - tests.alpha / 2]
+            quantiles = widened(tests.alpha, tests.resamples, block, memory, len(pcs))
             draws = draw_rows(len(pcs), block, tests.resamples, block_rng)
             resampled = record.bootstrap(values, own_area, pcs, draws, tick)
             limits, cosines = pattern_intervals(
@@ -122,7 +123,7 @@ def assess(
             bootstrap = _intervals(
                 fit, block, resampled, limits * scale[:, None], cosines, quantiles
             )
-            labels = labels.with_coords({"quantile": quantiles})
+            labels = labels.with_coords({"quantile": [tests.alpha / 2, 1 - tests.alpha / 2]})
     errors, effective = north_errors(fit)
     return SignificanceFit(
         layout=Labels(labels.coords, labels.names, labels.attrs),
@@ -136,7 +137,7 @@ def assess(
         effective_samples=effective[:n],
         north_error=errors[:n],
         separated=_separated(fit.modes.variance.values, errors.values, tested),
-        permutation=_permutation(tested[:n], null[:, :n], tests.alpha) if len(null) else None,
+        sign_flips=_sign_flips(tested[:n], null[:, :n], tests.alpha) if len(null) else None,
         bootstrap=bootstrap,
     )
 
@@ -156,12 +157,12 @@ def _separated(variance: Array, error: Array, tested: Array) -> xr.Variable:
     return _by_mode(clear & np.append(True, clear[:-1]), name, None)
 
 
-def _permutation(tested: Array, null: Array, alpha: float) -> Permutation:
+def _sign_flips(tested: Array, null: Array, alpha: float) -> SignFlips:
     # Shares are single precision, and a tie must count against the mode.
     p_value = (1 + (null >= tested - 1e-6).sum(axis=0)) / (1 + len(null))
     threshold = np.sort(null, axis=0)[-int(alpha * (1 + len(null)) + 1e-9)]
     passed = np.logical_and.accumulate(p_value <= alpha)
-    return Permutation(
+    return SignFlips(
         count=len(null),
         p_value=_by_mode(p_value, "chance of as large a share from unrelated cells"),
         significant=_by_mode(passed, "whether this and all earlier modes pass", None),

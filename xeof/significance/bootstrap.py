@@ -36,6 +36,23 @@ def block_length(memory: float, n_samples: int) -> int:
     return max(1, min(round(best), n_samples // 5))
 
 
+def widened(alpha: float, count: int, block: int, memory: float, n_samples: int) -> list[float]:
+    """The quantiles of `count` resamples that enclose the truth with probability 1 - `alpha`.
+
+    Plain percentiles fall short (Hesterberg 2015). Blocks of b miss a share b / T of the variance
+    about the record's own mean. Their joins cut a share 2 p (1 - p^b) / (b (1 - p^2)), where p is
+    the correlation of products, the square of `memory`. What remains is known to about 1.5 T / b
+    degrees of freedom. Lastly, the k-th of n resamples lies at k / (n + 1).
+    """
+    from scipy.special import ndtr, stdtrit
+
+    link = min(abs(memory), 0.99) ** 2
+    kept = (1 - block / n_samples) * (1 - 2 * link * (1 - link**block) / (block * (1 - link**2)))
+    tail = ndtr(stdtrit(1.5 * n_samples / block - 1, alpha / 2) / np.sqrt(kept))
+    low = max(0.0, float(tail * (count + 1) - 1) / (count - 1))
+    return [low, 1 - low]
+
+
 def draw_rows(n_samples: int, block: int, count: int, rng: np.random.Generator) -> Array:
     """(resample, sample) row numbers, in runs of `block` that wrap round the record's end."""
     starts = rng.integers(n_samples, size=(count, -(-n_samples // block), 1))

@@ -10,7 +10,7 @@ from xeof.records import Fit
 
 
 @dataclass(frozen=True, eq=False)
-class Permutation:
+class SignFlips:
     count: int
     p_value: xr.Variable
     significant: xr.Variable
@@ -41,5 +41,5 @@ class SignificanceFit(Fit):
     effective_samples: xr.Variable
     north_error: xr.Variable
     separated: xr.Variable
-    permutation: Permutation | None
+    sign_flips: SignFlips | None
     bootstrap: Bootstrap | None

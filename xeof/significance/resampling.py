@@ -1,4 +1,4 @@
-"""Set up the permutation test and the bootstrap for the observed anomalies of a fit."""
+"""Set up the sign-flip test and the bootstrap for the observed anomalies of a fit."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace

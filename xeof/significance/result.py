@@ -7,7 +7,7 @@ import xarray as xr
 from xeof.plots.significance import significance
 from xeof.plots.types import Figure
 from xeof.results import BaseResult, Facts
-from xeof.significance.fit import Bootstrap, Permutation, SignificanceFit
+from xeof.significance.fit import Bootstrap, SignFlips, SignificanceFit
 
 
 class Significance(BaseResult, of=SignificanceFit):
@@ -48,12 +48,12 @@ class Significance(BaseResult, of=SignificanceFit):
     @property
     def p_value(self) -> xr.DataArray:
         """The chance that unrelated cells give the mode of this number as large a share."""
-        return self.fit.layout.array(self._permutation().p_value, "p_value")
+        return self.fit.layout.array(self._sign_flips().p_value, "p_value")
 
     @property
     def significant(self) -> xr.DataArray:
         """Whether `p_value` is at most `alpha` for this mode and for all before it."""
-        return self.fit.layout.array(self._permutation().significant, "significant")
+        return self.fit.layout.array(self._sign_flips().significant, "significant")
 
     @property
     def n_significant(self) -> int:
@@ -63,19 +63,16 @@ class Significance(BaseResult, of=SignificanceFit):
     @property
     def tested_fraction(self) -> xr.DataArray:
         """The test statistic: each mode's share when the data are refitted like a surrogate."""
-        return self.fit.layout.array(self._permutation().tested_fraction, "tested_fraction")
+        return self.fit.layout.array(self._sign_flips().tested_fraction, "tested_fraction")
 
     @property
     def null_fraction(self) -> xr.DataArray:
         """The share that `tested_fraction` must exceed."""
-        return self.fit.layout.array(self._permutation().null_fraction, "null_fraction")
+        return self.fit.layout.array(self._sign_flips().null_fraction, "null_fraction")
 
     @property
     def variance_interval(self) -> xr.DataArray:
-        """(quantile, mode): bootstrap limits of the eigenvalues.
-
-        A gap filler's are those of the filled field, which varies less than the true one.
-        """
+        """(quantile, mode): bootstrap limits of the eigenvalues."""
         return self.fit.layout.array(self._bootstrap().variance_interval, "variance_interval")
 
     @property
@@ -96,7 +93,7 @@ class Significance(BaseResult, of=SignificanceFit):
     def plot(self) -> Figure:
         """The shares of variance with their errors, and beside those of the surrogates."""
         fit, members = self.fit, {"mode": self.fit.layout.coords.variables["mode"]}
-        for record in filter(None, (fit, fit.permutation, fit.bootstrap)):
+        for record in filter(None, (fit, fit.sign_flips, fit.bootstrap)):
             members |= vars(record)
         if not fit.gappy:
             del members["observed_variance_fraction"]
@@ -110,10 +107,10 @@ class Significance(BaseResult, of=SignificanceFit):
 
     def _facts(self) -> Facts:
         fit, facts = self.fit, Facts()
-        if fit.permutation:
-            facts["permutation"] = (
+        if fit.sign_flips:
+            facts["sign flips"] = (
                 f"{self.n_significant} significant at {100 * fit.alpha:g}%, against "
-                f"{fit.permutation.count} surrogates of {fit.cells:,} cells"
+                f"{fit.sign_flips.count} surrogates of {fit.cells:,} cells"
             )
         if fit.bootstrap:
             facts["bootstrap"] = (
@@ -129,14 +126,14 @@ class Significance(BaseResult, of=SignificanceFit):
             words[0] += " ({:.1%} to {:.1%})".format(*fit.bootstrap.fraction_interval.values[:, at])
         if fit.gappy:
             words.append(f"{fit.observed_variance_fraction.values[at]:.1%} of observed")
-        if fit.permutation:
-            words.append(f"p = {fit.permutation.p_value.values[at]:.3g}")
+        if fit.sign_flips:
+            words.append(f"p = {fit.sign_flips.p_value.values[at]:.3g}")
         return ", ".join([*words, "separated" if fit.separated[at] else "not separated"])
 
-    def _permutation(self) -> Permutation:
-        if self.fit.permutation is None:
+    def _sign_flips(self) -> SignFlips:
+        if self.fit.sign_flips is None:
             raise AttributeError("That test was left out. Use significance(permutations=199).")
-        return self.fit.permutation
+        return self.fit.sign_flips
 
     def _bootstrap(self) -> Bootstrap:
         if self.fit.bootstrap is None:

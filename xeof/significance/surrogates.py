@@ -1,4 +1,4 @@
-"""Fields in which each cell keeps its own autocorrelation and gaps, and shares nothing."""
+"""Fields in which each cell keeps its autocorrelation, gaps and changes of size, and no ties."""
 
 from dataclasses import dataclass
 
@@ -7,6 +7,7 @@ import numpy as np
 from xeof.engine import Array
 from xeof.fields.baseline import Design, Terms
 from xeof.linalg.masked import split_gaps
+from xeof.significance.envelope import envelope
 from xeof.significance.rednoise import RedNoise
 
 MOST_SAMPLES_FOR_OWN_WAVES = 1200
@@ -20,14 +21,16 @@ class Surrogates:
     """Expands each cell's series in waves, and gives each wave of each cell a random sign.
 
     This is phase randomisation (Theiler et al. 1992) for a record that is not periodic. Shifting
-    each series round a circle joins its ends, and then red noise passes for a mode.
+    each series round a circle joins its ends, and then red noise passes for a mode. So does noise
+    that is larger at some times, unless the waves are too: they carry the `envelope` of all cells.
     """
 
     squares: Array
     """Each cell's observed sum of squares."""
     amplitudes: Array
     waves: Array | None
-    """(sample, wave), or None for the cosine transform."""
+    """(sample, wave), or None for the cosine transform times `size`."""
+    size: Array
     design: Design
     gaps: Array | None
     """NaN in the gaps and 0 elsewhere, or None if there are none."""
@@ -39,20 +42,23 @@ class Surrogates:
         """Prepare surrogates of (sample, cell) anomalies, from which `terms` have been removed."""
         from scipy.fft import dct
 
-        design = terms.span()
+        design, size = terms.span(), envelope(observed).astype(np.float32)
         gappy, short = np.isnan(observed).any(), len(observed) <= MOST_SAMPLES_FOR_OWN_WAVES
-        whole, waves = observed, None
+        steady, waves = observed / size, None
         if gappy or short:
-            some = observed if gappy else observed[:, :: -(-observed.shape[1] // CELLS_FOR_WAVES)]
-            noise, restored = _fit_noise(some, steps, terms, design, rng)
-            whole = noise.complete(restored, rng).astype(np.float32) if gappy else observed
-            waves = _waves(noise.covariance(), design) if short else None
-        amplitudes = dct(whole, axis=0, norm="ortho") if waves is None else waves.T @ whole
+            some = steady if gappy else steady[:, :: -(-steady.shape[1] // CELLS_FOR_WAVES)]
+            noise, restored = _fit_noise(some, steps, terms, design / size, rng)
+            steady = noise.complete(restored, rng).astype(np.float32) if gappy else steady
+            waves = _waves(size * noise.covariance() * size.T, design) if short else None
+        amplitudes = (
+            dct(steady, axis=0, norm="ortho") if waves is None else waves.T @ (size * steady)
+        )
         gaps = observed * 0 if gappy else None
         return cls(
             _squares(observed),
             amplitudes,
             waves,
+            size,
             Design([terms], np.zeros(observed.shape[1], int)),
             gaps,
         )
@@ -63,9 +69,12 @@ class Surrogates:
 
         signs = 2 * rng.integers(2, size=self.amplitudes.shape, dtype=np.int8) - 1
         flipped = self.amplitudes * signs
-        field = idct(flipped, axis=0, norm="ortho") if self.waves is None else self.waves @ flipped
-        if self.gaps is None and self.waves is not None:
-            return field
+        if self.waves is None:
+            field = self.size * idct(flipped, axis=0, norm="ortho")
+        else:
+            field = self.waves @ flipped
+            if self.gaps is None:
+                return field
         field = field if self.gaps is None else field + self.gaps
         field = less_baseline(field, self.design)
         return field * np.sqrt(self.squares / np.maximum(_squares(field), 1e-30))
