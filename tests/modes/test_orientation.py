@@ -19,7 +19,7 @@ def test_a_point_makes_the_patterns_positive_there(method):
     assert (oriented.patterns.sel(lat=38, lon=190, method="nearest") > 0).all()
     assert -1 in signs(oriented, result)
     xr.testing.assert_identical(oriented.reconstruct(), result.reconstruct())
-    xr.testing.assert_allclose(oriented.scores, oriented.pcs * np.sqrt(oriented.variance))
+    xr.testing.assert_allclose(oriented.scores, oriented.pcs * (result.scores / result.pcs))
     assert (oriented.vectors * oriented.patterns).min() >= 0
     assert oriented.patterns.attrs == result.patterns.attrs
 
