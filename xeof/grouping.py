@@ -12,7 +12,8 @@ import numpy as np
 import xarray as xr
 
 from xeof.files.raw import LOCK, PathLike, opened
-from xeof.files.writing import refuse_folder, replacing, to_json, writable
+from xeof.files.saved import sources_of
+from xeof.files.writing import refuse_data, replacing, to_json, writable
 from xeof.messages import Advice, InputError, Option
 from xeof.parameters import Function
 from xeof.plots.modes import side_by_side
@@ -66,7 +67,7 @@ class Grouped(Mapping[Any, Any]):
 
     def to_netcdf(self, path: PathLike) -> None:
         """Save all the results for `xeof.open_result`, each in a group of one NetCDF file."""
-        refuse_folder(path)
+        refuse_data(path, (file for own in self.values() for file in sources_of(own.fit)))
         with replacing(path) as temporary:
             writable(self.to_dataset()).to_netcdf(temporary, engine="netcdf4")
             for number, result in enumerate(self.values()):

@@ -161,12 +161,12 @@ def test_a_fit_reads_each_chunk_once(method):
     assert archive.reads == Counter(range(SMALL[0]))
 
 
-def test_one_filled_image_reads_only_its_own_chunk():
+def test_a_filled_image_is_not_read_from_the_source_again():
     archive = Archive(field_for("dineof"))
     result = archive.open().eof.dineof()
     archive.reads.clear()
     result.filled[7].compute()
-    assert archive.reads == {7: 1}
+    assert not archive.reads
 
 
 @every_method

@@ -61,11 +61,11 @@ def test_an_array_in_memory_stays_there(scratch):
     assert_same(result.filled, expected("dineof").filled)
 
 
-@pytest.mark.parametrize(("method", "reads", "files"), [("dineof", 1, 0), ("fill", 3, 1)])
-def test_reads_are_few_and_scratch_goes_with_the_result(method, reads, files, scratch):
+@pytest.mark.parametrize(("method", "files"), [("dineof", 1), ("fill", 2)])
+def test_the_source_is_read_once_and_scratch_goes_with_the_result(method, files, scratch):
     archive = Archive(GAPPY.astype(float))
     result = getattr(archive.open().eof, method)(3)
-    assert archive.reads == Counter(reads * list(range(len(GAPPY))))
+    assert archive.reads == Counter(range(len(GAPPY)))
     gc.collect()
     assert len(scratch()) == files
     members = xr.Dataset({name: getattr(result, name) for name in ("filled", "error")})
@@ -74,7 +74,7 @@ def test_reads_are_few_and_scratch_goes_with_the_result(method, reads, files, sc
     gc.collect()
     for name, member in members.compute().items():
         assert_same(member, getattr(expected(method), name))
-    assert archive.reads == Counter((reads + 2) * list(range(len(GAPPY))))
+    assert archive.reads == Counter(range(len(GAPPY)))
     del members
     gc.collect()
     assert scratch() == []

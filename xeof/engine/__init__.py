@@ -2,8 +2,9 @@
 
 from xeof.engine.blending import blend, total
 from xeof.engine.blocks import Blocks
-from xeof.engine.chunks import is_lazy, streaming_chunks
-from xeof.engine.evaluation import evaluate, hold, rechunk
+from xeof.engine.chunks import is_lazy, passed_through, streaming_chunks
+from xeof.engine.evaluation import evaluate, rechunk
+from xeof.engine.holding import hold
 from xeof.engine.kernels import Array, Partial, PerCell, PerSample, PerValue
 from xeof.engine.threads import single_threaded_blas, thread_map
 
@@ -18,6 +19,7 @@ __all__ = [
     "evaluate",
     "hold",
     "is_lazy",
+    "passed_through",
     "rechunk",
     "single_threaded_blas",
     "streaming_chunks",

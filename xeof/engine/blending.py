@@ -131,7 +131,8 @@ def _defer(tiles: Tiles, kernel: Kernel, operands: Operands) -> list[Any]:
     from dask import delayed
 
     defer, fields = partial(delayed, traverse=False), marked(operands, PerValue).values()
-    cores = [rechunk(da.asarray(field), tiles.core_chunks).to_delayed() for field in fields]
+    # Optimising now would tie the graph to the cluster that holds the fields.
+    cores = [rechunk(da.asarray(own), tiles.core_chunks).to_delayed(False) for own in fields]
     # Tiles above one another in time share one copy of their maps.
     shared = {key: defer(_maps(operands, tiles.windows(key))) for key in tiles.keys if key[1] == 0}
 

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import xeof.engine.cluster as cluster
-from xeof.engine.chunks import Region, edges_of, gather, is_lazy, regions_of, slab_chunks
+from xeof.engine.chunks import Chunks, Region, edges_of, gather, is_lazy, regions_of, slab_chunks
 from xeof.engine.kernels import (
     Array,
     Kernel,
@@ -155,6 +155,11 @@ def thread_ranges(n_samples: int, n_cells: int) -> list[slice]:
     return even_ranges(n_cells, min(wanted, slices + slices % 2) if slices > 1 else 1)
 
 
+def scratch_slabs(shape: tuple[int, ...], n_sample_axes: int) -> Chunks:
+    """The parts of a field that become blocks in scratch."""
+    return slab_chunks(shape, n_sample_axes, SCRATCH_BLOCK_VALUES)
+
+
 def _take(block: Array, chosen: Array) -> Partial:
     return Partial(cells=(block[:, chosen].T,))
 
@@ -180,7 +185,7 @@ def _load_to_scratch(
     """Transpose the fields through scratch, and keep there what `read` makes of each slab."""
     import dask.array as da
 
-    chunks = slab_chunks(fields[0].shape, n_sample_axes, SCRATCH_BLOCK_VALUES)
+    chunks = scratch_slabs(fields[0].shape, n_sample_axes)
     slabs = [spill(da.asarray(field), edges_of(chunks)) for field in fields]
 
     def keep(region: Region) -> tuple[Spilled, Any]:

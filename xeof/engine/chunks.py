@@ -5,6 +5,7 @@ import uuid
 from collections.abc import Callable, Iterator, Sequence
 from itertools import accumulate, pairwise, product
 from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -16,6 +17,8 @@ Chunks = tuple[tuple[int, ...], ...]
 Region = tuple[slice, ...]
 
 CHUNK_VALUES = 2**22
+STORES: WeakValueDictionary[str, Any] = WeakValueDictionary()
+"""By the name of an array that `hold` gave, where its values lie, so that none is copied twice."""
 
 
 def is_lazy(array: Any) -> bool:
@@ -92,6 +95,11 @@ def from_regions(read: Callable[[Region], Array], chunks: Chunks, dtype: DTypeLi
     return da.map_blocks(_AtRegion(read, chunks), chunks=chunks, dtype=meta.dtype, meta=meta)
 
 
+def passed_through(array: Any, step: Callable[[Region, Array], Array]) -> Any:
+    """A dask array, under a new name, whose chunks are `step(region, chunk)`."""
+    return array.map_blocks(_AtRegion(step, array.chunks), dtype=array.dtype, meta=array._meta)
+
+
 def visit(array: Any, write: Callable[[Region, Array], None]) -> None:
     """Compute a dask array here, handing each chunk to `write` and keeping none."""
     nothing = tuple((0,) * len(sizes) for sizes in array.chunks)
@@ -104,6 +112,8 @@ def gather(array: Any) -> Array:
     """Compute an array into this process's memory, with no second copy if its tasks run here."""
     if not is_lazy(array):
         return array
+    if isinstance(held := STORES.get(array.name), np.ndarray):
+        return held
 
     import dask
     from dask.base import get_scheduler

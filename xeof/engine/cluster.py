@@ -7,7 +7,7 @@ from concurrent.futures import CancelledError
 from operator import itemgetter
 from typing import Any
 
-from xeof.engine.chunks import slab_chunks
+from xeof.engine.chunks import STORES, slab_chunks
 from xeof.engine.kernels import Array, Partial, Program, combine, run_program
 from xeof.engine.transpose import transposed
 
@@ -34,7 +34,8 @@ def load(
     graph: dict[Any, Any] = {}
     slabs = []
     for field in fields:
-        array = transposed(da.asarray(field), chunks)
+        array = da.asarray(field)
+        array = transposed(getattr(STORES.get(array.name), "kept", array), chunks)
         graph.update(array.__dask_optimize__(array.__dask_graph__(), array.__dask_keys__()))
         slabs.append(flatten(array.__dask_keys__()))
     add = _adder(graph)

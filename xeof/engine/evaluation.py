@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from xeof.engine.blocks import thread_ranges
-from xeof.engine.chunks import Chunks, is_lazy
+from xeof.engine.chunks import Chunks
 from xeof.engine.kernels import (
     Array,
     Kernel,
@@ -64,14 +64,6 @@ def evaluate(
         concatenate=True,
         meta=np.empty((0,) * len(chunks), dtype),
     )
-
-
-def hold(array: Any) -> Any:
-    """Compute a dask array now and keep it, still as a dask array: on disk if it is too large."""
-    if not is_lazy(array):
-        return array
-    spills = place_for(array.nbytes) == "scratch"
-    return through_scratch(array, array.chunks) if spills else array.persist()
 
 
 def rechunk(array: Any, chunks: Chunks) -> Any:

@@ -20,7 +20,7 @@ from typing import Any, BinaryIO
 import numpy as np
 from numpy.typing import DTypeLike
 
-from xeof.engine.chunks import Chunks, Region, edges_of, from_regions, merged, visit
+from xeof.engine.chunks import STORES, Chunks, Region, edges_of, from_regions, merged, visit
 from xeof.engine.kernels import Array
 
 ADVICE = (
@@ -115,8 +115,11 @@ class Mosaic:
             yield tuple(where for *_, where in reversed(piece))
 
 
-def spill(array: Any, edges: Sequence[Iterable[int]]) -> Mosaic:
+def spill(array: Any, edges: Sequence[Sequence[int]]) -> Mosaic:
     """Write a dask array to scratch in one streaming read, to be read back between `edges`."""
+    held = STORES.get(array.name)
+    if isinstance(held, Mosaic) and all(map(set.issuperset, map(set, held.edges), edges)):
+        return held
     array = array.rechunk(merged(array.chunks), method="tasks")
     both = [[*own, *other] for own, other in zip(edges_of(array.chunks), edges, strict=True)]
     mosaic = Mosaic(both, array.dtype)

@@ -21,7 +21,7 @@ def transposed(array: Any, chunks: Chunks) -> Any:
     arrays.
     """
     if _count_pieces(array.chunks, chunks) > FEW_PIECES:
-        array = _joined(array, merged(array.chunks, largest(chunks)))
+        array = joined(array, merged(array.chunks, largest(chunks)))
     if _count_pieces(array.chunks, chunks) > MOST_PIECES:
         return array.rechunk(chunks, method="p2p")
     # The threshold keeps dask from planning stages, each of which would move all the data.
@@ -33,7 +33,7 @@ def _count_pieces(before: Chunks, after: Chunks) -> int:
     return math.prod(len({*one, *other}) - 1 for one, other in pairs)
 
 
-def _joined(array: Any, chunks: Chunks) -> Any:
+def joined(array: Any, chunks: Chunks) -> Any:
     """The array in `chunks`, which are runs of its own. One task reads and joins each run."""
     import dask.array as da
     from dask.task_spec import Task, TaskRef
@@ -45,12 +45,16 @@ def _joined(array: Any, chunks: Chunks) -> Any:
         [range(*np.searchsorted(own, new[at : at + 2])) for at in range(len(new) - 1)]
         for own, new in zip(edges_of(array.chunks), edges_of(chunks), strict=True)
     ]
-    name = "join-" + uuid.uuid4().hex
+    name, reads = "join-" + uuid.uuid4().hex, False
     for index, run in zip(np.ndindex(*map(len, runs)), product(*runs), strict=True):
         keys = [(array.name, *at) for at in product(*run)]
         join = Task((name + "-inner", *index), _join, tuple(map(len, run)), *map(TaskRef, keys))
         readers = [task for key in keys for task in _reader(graph, key)]
         graph[name, *index] = Task.fuse(*readers, join, key=(name, *index))
+        reads = reads or bool(readers)
+    # A graph that stays in layers can outlive the cluster that holds its first.
+    if not reads:
+        return array.rechunk(chunks, threshold=MOST_PIECES, method="tasks")
     return da.Array(graph, name, chunks, meta=array)
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from copy import deepcopy
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
@@ -29,6 +29,8 @@ class Labels:
     names: tuple[Hashable, ...]
     attrs: dict[Hashable, Any] | None
     """Those of the Dataset. None if the data were a DataArray."""
+    files: tuple[str, ...] = field(default=(), kw_only=True)
+    """What the data were read from, or what they are still in. No result is saved over those."""
 
     @property
     def is_dataset(self) -> bool:

@@ -1,5 +1,6 @@
 """Read a DataArray or a Dataset into blocks, and check it."""
 
+import zlib
 from collections.abc import Hashable, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, replace
@@ -15,6 +16,7 @@ from xeof.fields.cf.quality import FAILED, is_among, rejections
 from xeof.fields.codes import Tails, probe
 from xeof.fields.interpreting import interpret, own_coords
 from xeof.fields.layout import Layout, Part
+from xeof.fields.preparing.keeping import files_of, kept, kept_values, with_kept_coords
 from xeof.fields.preparing.merging import for_merged, is_dict, merged
 from xeof.fields.preparing.region import in_region
 from xeof.fields.preparing.seasons import seasonal_means
@@ -34,6 +36,8 @@ class Source:
     mask: xr.Variable | None
     per_sample: Array
     """The number of observations in each row."""
+    checksum: int
+    """Of the observations, by which a later read can tell that they have changed."""
 
     @property
     def observed(self) -> xr.Variable:
@@ -129,10 +133,13 @@ def variables_of(data: Data, dim: Dims) -> tuple[list[xr.DataArray], tuple[Hasha
     return [data[name] for name in names], dims, data
 
 
-def load_field(data: Data, keywords: LoadKeywords, fewest: int = 2) -> Field:
-    """The data as a matrix, or their seasonal means if `season` is given."""
+def load_field(data: Data, keywords: LoadKeywords, fewest: int = 2, fills: bool = False) -> Field:
+    """The data as a matrix, or their seasonal means if `season` is given.
+
+    For a method that `fills`, the sources are copies of any lazy data, since its result has them.
+    """
     if is_dict(data) and keywords.get("season"):
-        return load_field(*_each_in_season(data, keywords), fewest)
+        return load_field(*_each_in_season(data, keywords), fewest, fills)
     data = merged(data, keywords.get("dim"))
     given = for_merged(keywords, data)
     if given.get("by") is not None:
@@ -141,7 +148,7 @@ def load_field(data: Data, keywords: LoadKeywords, fewest: int = 2) -> Field:
         _, dims, data = variables_of(data, given.get("dim"))
         data = in_season(data, Samples.of(data, dims).dims[-1], given["season"], given)
         given = given | {"dim": dims, "mask": None}
-    return _load_field(data, given, fewest)
+    return _load_field(data, given, fewest, fills)
 
 
 def _each_in_season(fields: Any, keywords: Any) -> tuple[Any, Any]:
@@ -162,7 +169,7 @@ def in_season(data: Data, time: Hashable, season: str, keywords: Any) -> Data:
     return seasonal_means(field.data, field.layout, field.values, field.per_sample > 0, season)
 
 
-def _load_field(data: Data, keywords: Any, fewest: int) -> Field:
+def _load_field(data: Data, keywords: Any, fewest: int, fills: bool = False) -> Field:
     """Read the data once, with no weights unless they are asked for. Dask arrays stay lazy."""
     variables, dims, data = variables_of(data, keywords.get("dim"))
     samples = Samples.of(data, dims)
@@ -174,6 +181,7 @@ def _load_field(data: Data, keywords: Any, fewest: int) -> Field:
     names = tuple(variable.name for variable in variables)
     weights = by_variable(keywords.get("weights"), "weights", names)
     masks = masks_of(keywords.get("mask"), variables, data)
+    masks = [None if own is None else kept(own, samples.dims) for own in masks]
     transforms = by_variable(keywords.get("transform"), "transform", names)
     parts: list[Part] = []
     regions = by_variable(keywords.get("region"), "region", names)
@@ -182,6 +190,7 @@ def _load_field(data: Data, keywords: Any, fewest: int) -> Field:
         space = {dim: size for dim, size in variable.sizes.items() if dim not in dims}
         log, own = transforms[number] == "log", masks[number]
         variable, dropped = screened(variable) if variable.size else (variable, {})
+        variable = kept_values(variable, samples.dims) if fills else variable
         reading = read(variable, own, samples, log) if variable.size else None
         if reading is None or not reading.count.any():
             where = "".join(f" that passes {name}" for name in dropped)
@@ -221,9 +230,10 @@ def _load_field(data: Data, keywords: Any, fewest: int) -> Field:
     maps = tuple(part.map(area, [], "relative area of each cell of {}", "1") for part in parts)
     for weight, comment in zip(maps, comments, strict=True):
         weight.attrs["comment"] = comment
-    coords = own_coords(data).copy(deep=True)
+    coords = with_kept_coords(own_coords(data), samples.dims, fills).copy(deep=True)
     attrs = deepcopy(data.attrs) if isinstance(data, xr.Dataset) else None
-    layout = Layout(coords, names, attrs, samples, tuple(parts), maps)
+    files = tuple({file: 0 for variable in variables for file in files_of(variable)})
+    layout = Layout(coords, names, attrs, samples, tuple(parts), maps, files=files)
     shapes = [sorted(map(str, part.dims)) for part in parts]
     distinct = sorted(set(map(tuple, shapes)))
     grids = layout.per_cell([distinct.index(tuple(shape)) for shape in shapes])
@@ -280,10 +290,10 @@ def read(
 ) -> Reading:
     """Read a `prepared` variable at the `cells` that are True, by default all that hold data."""
     visible = kept_where(variable, mask)
-    blocks, ((per_sample,), (count, probed, varying)) = load_blocks(
+    blocks, ((per_sample,), (count, sums, probed, varying)) = load_blocks(
         visible.variable, samples, log, cells
     )
-    source, probed = Source(variable, mask, per_sample), np.unique(probed)
+    source, probed = Source(variable, mask, per_sample, zlib.crc32(sums.data)), np.unique(probed)
     if not count.any():
         return Reading(source, blocks, count, (np.inf, -np.inf))
 
@@ -302,7 +312,7 @@ def read(
 def load_blocks(
     variable: xr.Variable, samples: Samples, log: bool, cells: xr.Variable | None = None
 ) -> tuple[Blocks, Partial]:
-    """The blocks, with the counts by row, and by cell, and some of the most extreme values."""
+    """The blocks, with the counts by row, the counts and checksums by cell, and extreme values."""
     order = None if (np.diff(samples.order) > 0).all() else samples.order
     variable = variable.transpose(*samples.dims, ...)
     fields = [variable.data]
@@ -379,7 +389,15 @@ class _Load:
         extremes = probe(block, lows, highs), ends
         if wanted is None and not count.all():
             block = block.compress(count > 0, axis=1)
+        sums = _checksums(block)
         if self.log:
             with np.errstate(divide="ignore", invalid="ignore"):
                 block = np.log(block)
-        return block, Partial((per_sample,), (count, *extremes))
+        return block, Partial((per_sample,), (count, sums, *extremes))
+
+
+def _checksums(block: Array) -> Array:
+    """Exact sums of each cell's bits, weighted by row, so they are the same however it is cut."""
+    block = block if block.strides[1] == block.itemsize else np.ascontiguousarray(block)
+    weights = np.random.default_rng(0).integers(2**63, size=len(block), dtype=np.uint64) | 1
+    return np.einsum("ts,t->s", block.view(np.uint32), weights)

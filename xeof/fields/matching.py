@@ -16,6 +16,7 @@ from xeof.fields.interpreting import located, own_coords, reshaped
 from xeof.fields.labels import Labels, SomeMaps
 from xeof.fields.layout import Layout, Part
 from xeof.fields.loading import Images, in_season, masks_of, prepared, read
+from xeof.fields.preparing.keeping import kept, kept_values, with_kept_coords
 from xeof.fields.preparing.merging import along, merged
 from xeof.fields.preparing.seasons import is_finer_than_seasons, season_of
 from xeof.fields.samples import Samples
@@ -48,14 +49,17 @@ class Matched(Images):
         return labels.array(variable, given.name, fresh=True)
 
 
-def match(fit: Layout, other: Any, mask: Any = None, hidden: SomeMaps = ()) -> Matched:
+def match(
+    fit: Layout, other: Any, mask: Any = None, hidden: SomeMaps = (), fills: bool = False
+) -> Matched:
     """Read `other` once, on the grid of a fit. Another grid or other units are an error.
 
     It may be a single image, and have other gaps and more dimensions. `mask` is its own. `hidden`
-    are the fit's masks, which make gaps too, at those samples that the fit also had.
+    are the fit's masks, which make gaps too, at those samples that the fit also had. `fills` is as
+    for `load_field`.
     """
     variables = variables_for(fit, other)
-    return match_each(fit, variables, masks_of(mask, variables, other), hidden)
+    return match_each(fit, variables, masks_of(mask, variables, other), hidden, fills)
 
 
 def match_each(
@@ -63,10 +67,11 @@ def match_each(
     variables: Sequence[xr.DataArray],
     masks: Sequence[xr.Variable | None],
     hidden: SomeMaps,
+    fills: bool = False,
 ) -> Matched:
     """`match`, given the variable and the mask that go with each part."""
     parts: list[Part] = []
-    readings, placings = [], []
+    readings, placings, given = [], [], []
     for part, variable, inside in zip(fit.parts, variables, masks, strict=True):
         check_units(part, variable)
         placed, placing = _on_grid(prepared(variable), fit, part)
@@ -84,6 +89,11 @@ def match_each(
         if inside is not None:
             inside = inside.set_dims(dict(variable.sizes)).transpose(*variable.dims)
             inside = _on_grid(variable.copy(data=inside.data), fit, part)[0].variable
+        if fills:
+            placed = kept_values(placed, samples.dims)
+            inside = None if inside is None else kept(inside, samples.dims)
+            variable = with_kept_coords(variable, samples.dims)
+        given.append(variable)
         visible = _where_fitted(placed, fit, hidden[part.number] if hidden else None)
         if inside is not None:
             visible = inside if visible is None else inside & visible
@@ -94,7 +104,7 @@ def match_each(
         parts.append(replace(part, dims=placed.dims, dtype=placed.dtype.name, chunks=chunks))
     layout = replace(fit.with_coords({}, fit.samples.dims), samples=samples, parts=tuple(parts))
     sources, values = tuple(own.source for own in readings), [own.values for own in readings]
-    return Matched(layout, sources, Blocks.join(values), tuple(variables), tuple(placings))
+    return Matched(layout, sources, Blocks.join(values), tuple(given), tuple(placings))
 
 
 def at_fitted_samples(fit: Layout, data: Any) -> Any:

@@ -7,8 +7,9 @@ format: raise `VERSION`, and add a step to `migration.STEPS`.
 
 import json
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from dataclasses import fields, is_dataclass
+from dataclasses import fields, is_dataclass, replace
 from fnmatch import fnmatchcase
+from functools import partial
 from pathlib import Path
 from types import NoneType, UnionType
 from typing import Any, Union, get_args, get_origin, get_type_hints
@@ -17,13 +18,14 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from xeof.engine import passed_through
 from xeof.fields import cf
 from xeof.fields.labels import Labels, side_by_side, unused
 from xeof.fields.layout import Layout, Part
 from xeof.fields.samples import Samples
 from xeof.files.migration import STEPS
 from xeof.files.raw import LOCK, PathLike, is_zarr, opened
-from xeof.files.writing import EXTRA_ATTR, refuse_folder, to_json, writable, write_netcdf
+from xeof.files.writing import EXTRA_ATTR, refuse_data, to_json, writable, write_netcdf
 from xeof.records import UNSAVED, Fit, Later
 
 VERSION = 2
@@ -79,8 +81,14 @@ def to_dataset(fit: Fit) -> xr.Dataset:
 
 def save(fit: Fit, path: PathLike) -> None:
     """Checksums let `load` tell a damaged value from a true one."""
-    refuse_folder(path)
+    refuse_data(path, sources_of(fit))
     write_netcdf(to_dataset(fit), path, {"fletcher32": True})
+
+
+def sources_of(fit: Fit) -> list[str]:
+    """The files of a fit's data, and of those of the fits within it."""
+    inner = (own for own in vars(fit).values() if isinstance(own, Fit))
+    return [*fit.layout.files, *(file for own in inner for file in sources_of(own))]
 
 
 def load(path: PathLike, chunks: Any = None, group: str | None = None) -> Fit:
@@ -113,7 +121,8 @@ def load(path: PathLike, chunks: Any = None, group: str | None = None) -> Fit:
         for variable in dataset.variables.values():
             if variable.chunks and variable.dims not in whole:
                 variable.compute(scheduler="synchronous")
-        return fit
+        files = () if chunks is None else (str(file.resolve()),)
+        return replace(fit, layout=replace(fit.layout, files=files))
     except (LookupError, TypeError, ValueError, AttributeError, RuntimeError, OSError) as error:
         fault = f"it lacks {error}" if isinstance(error, KeyError) else error
         raise ValueError(
@@ -292,11 +301,26 @@ def _read(file: Path, group: str | None, chunks: Any, times: Mapping[str, str]) 
         decode_timedelta={name: _duration_coder(kind) for name, kind in times.items()},
         **engine,
     )
+    unchanged = partial(_unchanged, file.resolve(), _stamp(file))
+    for variable in dataset.variables.values():
+        if variable.chunks:
+            variable.data = passed_through(variable.data, unchanged)
     del dataset.attrs[VERSION_ATTR], dataset.attrs[MANIFEST_ATTR]
     holders: list[Any] = [dataset, *dataset.variables.values()]
     for holder in holders:
         holder.attrs.update(json.loads(holder.attrs.pop(EXTRA_ATTR, "{}")))
     return dataset
+
+
+def _stamp(file: Path) -> tuple[int, int] | None:
+    """What changes when a file or a Zarr store is written again."""
+    return (file.stat().st_size, file.stat().st_mtime_ns) if file.exists() else None
+
+
+def _unchanged(file: Path, stamp: Any, region: Any, chunk: Any) -> Any:
+    if _stamp(file) != stamp:
+        raise ValueError(f"{file} has changed since it was opened with chunks. Open it again.")
+    return chunk
 
 
 def _time_coder(kind: str) -> Any:

@@ -7,7 +7,7 @@ import re
 import shutil
 import tempfile
 import warnings
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -102,10 +102,13 @@ def check_target(path: PathLike) -> None:
         raise FileExistsError(f"Cannot write {path}: it is a folder or a device. Name a file.")
 
 
-def refuse_folder(path: PathLike) -> None:
-    """A Zarr store at the path of a saved result is somebody's data, and often its own source."""
-    if Path(path).expanduser().is_dir():
+def refuse_data(path: PathLike, sources: Iterable[str]) -> None:
+    """A saved result takes the place of no Zarr store, and of none of its own `sources`."""
+    target = Path(path).expanduser()
+    if target.is_dir():
         raise FileExistsError(f"Cannot write {path}: it is a folder. Name a file, such as fit.nc.")
+    if target.exists() and any(Path(own).exists() and target.samefile(own) for own in sources):
+        raise FileExistsError(f"Cannot write {path}: the result's data are in it. Name another.")
 
 
 def writable(dataset: xr.Dataset) -> xr.Dataset:

@@ -102,7 +102,7 @@ class FilledFit(ModesFit):
 
     def apply(self, new: Any, mask: Any) -> xr.Dataset:
         """Run the pipeline on new images, as it was rehearsed for images with no neighbours."""
-        matched, alone = match(self.layout, new, mask), self.single_images.value
+        matched, alone = match(self.layout, new, mask, fills=True), self.single_images.value
         lowrank = self.pipeline.lowrank.for_images(matched, self.layout.samples, alone.noise)
         pipeline = replace(self.pipeline, lowrank=lowrank, stages=alone.stages)
         layout = replace(matched.layout, samples=replace(matched.layout.samples, times=None))

@@ -97,7 +97,7 @@ def eofs(data: Data, n: float | None = None, **keywords: Unpack[FillKeywords]) -
 
 
 def _loaded(data: Any, keywords: FillKeywords) -> Field:
-    field = load_field(data, keywords)
+    field = load_field(data, keywords, fills=True)
     pairs = zip(field.layout.names, field.sources, strict=True)
     if is_dict(data) and not keywords.get("season"):
         for name in (name for name, source in pairs if source.data.size < data[name].size):

@@ -18,7 +18,7 @@ def apply_modes(fit: ModesFit, new: Any, mask: Any) -> xr.Dataset:
             "These modes lack what `band` or `remove_global_mean` took out, so they cannot fill "
             "gaps. Use a gap filler, as in da.eof.dineof().apply(new)."
         )
-    matched = match(fit.layout, new, mask, hidden=fit.analysis_mask)
+    matched = match(fit.layout, new, mask, hidden=fit.analysis_mask, fills=True)
     guesses = expand(fit, matched.layout, fit.project(fit.anomalies(matched)), slice(None), True)
     kept = []
     for part, source, guess in zip(fit.layout.parts, matched.sources, guesses, strict=True):

@@ -54,7 +54,9 @@ class ModesFit(ModalFit):
     removed: Removed
     analysis_mask: SomeMaps
     input: xr.DataArray | xr.Dataset | None = field(default=None, metadata=UNSAVED)
-    """What was analysed, not a copy."""
+    """What was analysed. Its values are not copied."""
+    checksums: tuple[int, ...] = field(default=(), metadata=UNSAVED)
+    """Of each variable of the `input`, as it was fitted."""
 
     @property
     def area(self) -> Array:
@@ -164,7 +166,8 @@ def fit_of(anomalies: Anomalies, modes: Modes, method: Method) -> ModesFit:
         analysis_mask=tuple(
             None if own is None else xr.Variable(own.dims, own.data, attrs).copy() for own in masks
         ),
-        input=field.data,
+        input=field.data.copy(deep=False),
+        checksums=tuple(source.checksum for source in field.sources),
     )
 
 

@@ -27,6 +27,7 @@ SAME_PCS = 0.02
 
 def observed_anomalies(fit: ModesFit, data: Any, call: str) -> Blocks:
     """The fit's anomalies with NaN in the gaps, from `data` or from what the record holds."""
+    rereads = data is None and fit.input is not None
     layout, data = fit.layout, fit.observations() if data is None else data
     if data is None:
         raise ValueError(
@@ -40,6 +41,11 @@ def observed_anomalies(fit: ModesFit, data: Any, call: str) -> Blocks:
         else variables[0]
     )
     matched = match(layout, data, hidden=fit.analysis_mask)
+    if rereads and tuple(source.checksum for source in matched.sources) != fit.checksums:
+        raise ValueError(
+            "The data have been changed since they were fitted. Fit again, or give them as they "
+            f"were, as in result.{call}(data=da)."
+        )
     if matched.layout.samples.size == layout.samples.size:
         analysed = fit.analysed(matched)
         if analysed is None or _gives_fitted_pcs(fit, fit.anomalies(matched, analysed)):
