@@ -105,8 +105,9 @@ by : str, optional
     Fit each label of this dimension on its own, and return a `xeof.Grouped` of the results."""
 FILLING_PARAMETERS = """\
 bounds : (low, high), optional
-    Physical limits for filled values. Either may be None. For a Dataset, this and the next three
-    may be dicts by variable.
+    Limits for filled values. Either may be None, and ``(None, None)`` is no limit. By default, the
+    declared valid range and the sign, as far as all observations keep to them. For a Dataset, this
+    and the next three may be dicts by variable.
 min_coverage : float
     Leave the gaps of an image open if less than this share of it was observed.
 max_gap : int or duration, optional

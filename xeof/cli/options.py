@@ -139,7 +139,8 @@ filling = _together(
         type=float,
         nargs=2,
         metavar="LOW HIGH",
-        help="Physical limits for filled values, such as 0 inf.",
+        help="Limits for filled values, such as 0 inf, or -inf inf for none. By default the valid "
+        "range and the sign, if all observations keep to them.",
     ),
     option("--tol", type=float, help="Stop when the misfit changes by less than this share."),
     option("--max-iter", type=int, help="Warn, and stop, after this many iterations."),

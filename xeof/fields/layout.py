@@ -11,6 +11,7 @@ import xarray as xr
 
 from xeof.engine import Array, PerCell, PerSample, PerValue, evaluate
 from xeof.engine.kernels import Kernel, marked
+from xeof.fields.cf.limits import Possible
 from xeof.fields.grid import sites
 from xeof.fields.labels import Labels, Maps, describe
 from xeof.fields.samples import Samples
@@ -34,6 +35,8 @@ class Part:
     chunks: Mapping[Hashable, Any] | None
     dropped: Mapping[str, int]
     """How many values were read as gaps, by what rejected them."""
+    possible: Possible | None = None
+    """What estimates are held to. Files of format 1 do not say."""
 
     @property
     def cells(self) -> slice:

@@ -12,6 +12,7 @@ import xarray as xr
 from xeof.engine import Array, Blocks, Partial, is_lazy, streaming_chunks
 from xeof.fields import cf, grid
 from xeof.fields.cf.layouts import refuse_ragged
+from xeof.fields.cf.limits import Possible
 from xeof.fields.cf.quality import FAILED, is_among, rejections
 from xeof.fields.codes import Tails, probe
 from xeof.fields.interpreting import interpret, own_coords
@@ -21,7 +22,14 @@ from xeof.fields.preparing.merging import for_merged, is_dict, merged
 from xeof.fields.preparing.region import in_region
 from xeof.fields.preparing.seasons import seasonal_means
 from xeof.fields.samples import Samples
-from xeof.fields.values import codes_in, decoded, kept_where, label, warn_outside_valid_range
+from xeof.fields.values import (
+    codes_in,
+    decoded,
+    kept_where,
+    label,
+    valid_range,
+    warn_outside_valid_range,
+)
 from xeof.fields.weights import cell_areas, normalized
 from xeof.keywords import Dims, LoadKeywords, by_variable
 from xeof.parameters import Data
@@ -185,6 +193,7 @@ def _load_field(data: Data, keywords: Any, fewest: int, fills: bool = False) -> 
     transforms = by_variable(keywords.get("transform"), "transform", names)
     parts: list[Part] = []
     regions = by_variable(keywords.get("region"), "region", names)
+    bounds = by_variable(keywords.get("bounds"), "bounds", names)
     readings, areas, whole, comments = [], [], [], []
     for number, variable in enumerate(variables):
         space = {dim: size for dim, size in variable.sizes.items() if dim not in dims}
@@ -202,6 +211,11 @@ def _load_field(data: Data, keywords: Any, fewest: int, fills: bool = False) -> 
         area, weighting = cell_areas(variable, seen, named(weights[number], data))
         counts = {name: int(count) for name, count in xr.Dataset(dropped).compute().items()}
         counts["its valid range or fill values"] = reading.n_codes
+        possible = (
+            Possible.found(valid_range(variable), reading.extremes, variable.dtype)
+            if bounds[number] is None
+            else Possible.given(bounds[number], log)
+        )
         parts.append(
             Part(
                 name=variable.name,
@@ -217,6 +231,7 @@ def _load_field(data: Data, keywords: Any, fewest: int, fills: bool = False) -> 
                 start=parts[-1].cells.stop if parts else 0,
                 chunks=dict(variable.variable.chunksizes) or None,
                 dropped={str(name): count for name, count in counts.items() if count},
+                possible=possible,
             )
         )
         readings.append(reading)

@@ -20,6 +20,7 @@ import xarray as xr
 
 from xeof.engine import passed_through
 from xeof.fields import cf
+from xeof.fields.cf.limits import Possible
 from xeof.fields.labels import Labels, side_by_side, unused
 from xeof.fields.layout import Layout, Part
 from xeof.fields.samples import Samples
@@ -44,7 +45,7 @@ NAMES = {
     "*": "{field}{suffix}",
 }
 """A variable's name in the file, by the first pattern that its path through the record matches."""
-SAVED_OF_PART = ("dims", "attrs", "dtype", "log", "dropped")
+SAVED_OF_PART = ("dims", "attrs", "dtype", "log", "dropped", "possible")
 
 
 def to_dataset(fit: Fit) -> xr.Dataset:
@@ -265,11 +266,12 @@ class _Decoder:
         for name, own, weight in zip(names, saved["parts"], weights, strict=True):
             dims = tuple(own["dims"])
             like = next((v for v in self.dataset.variables.values() if v.dims == dims), weight)
+            possible = own.get("possible") and Possible(*own["possible"])
             parts.append(
                 Part(
                     name=name,
                     number=len(parts),
-                    **{**own, "dims": dims},
+                    **{**own, "dims": dims, "possible": possible},
                     space=dict(weight.sizes),
                     valid=np.flatnonzero(weight.notnull().values),
                     start=parts[-1].cells.stop if parts else 0,

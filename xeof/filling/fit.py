@@ -14,7 +14,7 @@ from xeof.fields.matching import match
 from xeof.filling.calibration import SingleImages
 from xeof.filling.lowrank.method import Filling
 from xeof.filling.pipeline import Pipeline
-from xeof.filling.support import Support, supported
+from xeof.filling.support import Support, predict_new, supported
 from xeof.filling.tiles.lattice import Lattice
 from xeof.filling.uncertainty.correlation import Correlation
 from xeof.filling.uncertainty.regional import Uncertain
@@ -108,7 +108,7 @@ class FilledFit(ModesFit):
         layout = replace(matched.layout, samples=replace(matched.layout.samples, times=None))
         images = Images(layout, matched.sources, matched.values)
         supports = list(map(Support, self.min_coverage))
-        filled, flags = supported(images, pipeline.predict(images), supports)
+        filled, flags = supported(images, predict_new(pipeline, images), supports)
         errors = []
         for part, source, model in zip(layout.parts, images.sources, alone.variance, strict=True):
             observed, own = masked(source.observed, part.analysed), flags[part.number]

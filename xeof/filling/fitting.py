@@ -3,13 +3,11 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 
 from xeof.engine import single_threaded_blas
 from xeof.fields.anomalies import Anomalies, removals_of
-from xeof.fields.layout import Part
 from xeof.fields.loading import Field
 from xeof.filling.calibration import Calibration
 from xeof.filling.fit import FilledField, FilledFit
@@ -17,16 +15,15 @@ from xeof.filling.kriging.stage import Kriging
 from xeof.filling.lowrank.fitting import Algorithm, Published, Request
 from xeof.filling.lowrank.method import Filling
 from xeof.filling.lowrank.solver import Stopping
-from xeof.filling.lowrank.stage import Limits, LowRank
+from xeof.filling.lowrank.stage import LowRank
 from xeof.filling.pipeline import Pipeline
 from xeof.filling.rehearsal import Rehearsal
 from xeof.filling.stages import Stage, fit_stages
-from xeof.filling.support import Support, supported, warn_if_no_gap_is_left
+from xeof.filling.support import Support, limits_of, supported, warn_if_no_gap_is_left
 from xeof.filling.tiles.geometry import Tiling
 from xeof.filling.validation import Report, holdout_of, scores_of
 from xeof.keywords import FillKeywords, HoldoutKeywords, by_variable
 from xeof.linalg.svd import leading_modes
-from xeof.messages import Advice, InputError, Option
 from xeof.modes.fit import count_modes, fit_of, modes_holding
 from xeof.parameters import is_share, one_seed
 from xeof.progress import progress_bar
@@ -76,7 +73,7 @@ def _fill_gaps(
     tick: Callable[[], object],
 ) -> FilledFit:
     layout, names = field.layout, field.layout.names
-    bounds = tuple(map(_limits, layout.parts, by_variable(keywords["bounds"], "bounds", names)))
+    bounds = tuple(map(limits_of, layout.parts))
     coverages = by_variable(keywords["min_coverage"], "min_coverage", names)
     gaps = by_variable(keywords["max_gap"], "max_gap", names)
     supports = list(map(partial(Support.of, layout.samples), coverages, gaps))
@@ -124,12 +121,3 @@ def _fill_gaps(
         field=fields,
     )
     return replace(fit, field=replace(fields, error=Later(fit.errors)))
-
-
-def _limits(part: Part, bounds: Any) -> Limits:
-    ends = (None, None) if bounds is None else bounds
-    low, high = (None if end is None or np.isinf(end) else float(end) for end in ends)
-    if part.log and high is not None and high <= 0:
-        fault = " leaves no value that has a log. Allow some, as in "
-        raise InputError(Option("bounds", bounds), fault, Advice("bounds", (0.01, 100)), ".")
-    return low, high

@@ -28,7 +28,8 @@ def dineof(
         as lower the error on held-out values. A share such as 0.9 sets no limit on the fill, and
         returns the fewest EOFs that hold that much of the filled field's variance.
     classic : bool
-        Run the algorithm of Beckers and Rixen (2003): no shrinkage, time filter or weights.
+        Run the algorithm of Beckers and Rixen (2003): no shrinkage, time filter or weights, and no
+        limits but `bounds`.
     {shared}
     {filling}
 
@@ -42,6 +43,8 @@ def dineof(
     """
     if classic and isinstance(keywords["weights"], str) and keywords["weights"] == "auto":
         keywords["weights"] = None
+    if classic and keywords["bounds"] is None:
+        keywords["bounds"] = (None, None)
     return FilledResult(
         fill_gaps(_loaded(data, keywords), n, CLASSIC if classic else DINEOF, keywords)
     )

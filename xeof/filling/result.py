@@ -200,6 +200,8 @@ class FilledResult(Result[Data], of=FilledFit):
             fit.layout.parts, fit.pipeline.stages, fit.validation.scores, strict=True
         ):
             of = f" of {part.name}" if fit.layout.is_dataset else ""
+            if part.possible is not None:
+                facts["limits" + of] = str(part.possible)
             for stage in stages:
                 left = "none, since it did not lower the error"
                 facts[stage.kind + of] = stage.describe() if stage.is_kept else left

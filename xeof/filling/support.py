@@ -1,4 +1,4 @@
-"""Which gaps are too far from any data to be filled, by the user's limits."""
+"""Which gaps are too far from any data to be filled, and which values may fill the others."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -15,8 +15,10 @@ from xeof.fields.layout import Part
 from xeof.fields.loading import Images
 from xeof.fields.samples import Samples
 from xeof.fields.values import label
+from xeof.filling.lowrank.stage import Limits
+from xeof.filling.pipeline import Pipeline
 from xeof.messages import Advice, InputError, InputWarning, Option, warn
-from xeof.modes.applying import keep_unfilled
+from xeof.modes.applying import keep_possible, keep_unfilled
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,6 +61,18 @@ def supported(images: Images, complete: Maps, supports: Sequence[Support]) -> tu
         )
     ]
     return tuple(filled for filled, _ in kept), tuple(flags for _, flags in kept)
+
+
+def limits_of(part: Part) -> Limits:
+    """The least and the greatest value that may be filled in."""
+    return part.possible[:2] if part.possible else (None, None)
+
+
+def predict_new(pipeline: Pipeline, images: Images) -> Maps:
+    """`pipeline.predict`, where new images may disprove the limits that the fit inferred."""
+    pairs = zip(images.layout.parts, pipeline.bounds, strict=True)
+    bounds = tuple((None, None) if part.possible else own for part, own in pairs)
+    return keep_possible(images, replace(pipeline, bounds=bounds).predict(images))
 
 
 def warn_if_no_gap_is_left(images: Images) -> None:

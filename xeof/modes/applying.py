@@ -6,6 +6,7 @@ from typing import Any
 import xarray as xr
 
 from xeof.fields.labels import Maps, applied_name, refuse_taken, side_by_side
+from xeof.fields.loading import Images
 from xeof.fields.matching import Matched, match
 from xeof.modes.fit import ModesFit
 from xeof.modes.projection import expand
@@ -20,12 +21,20 @@ def apply_modes(fit: ModesFit, new: Any, mask: Any) -> xr.Dataset:
         )
     matched = match(fit.layout, new, mask, hidden=fit.analysis_mask, fills=True)
     guesses = expand(fit, matched.layout, fit.project(fit.anomalies(matched)), slice(None), True)
-    kept = []
+    guesses, kept = keep_possible(matched, guesses), []
     for part, source, guess in zip(fit.layout.parts, matched.sources, guesses, strict=True):
         given = source.data.variable
         kept.append(keep_unfilled(given.fillna(guess), given, part.attrs, [source.mask]))
     filled, flags = zip(*kept, strict=True)
     return applied(matched, filled=filled, was_filled=flags)
+
+
+def keep_possible(images: Images, estimates: Maps) -> Maps:
+    """The estimates of new images, within the limits of the fit."""
+    return tuple(
+        part.possible.imposed(own, source.observed, part.space) if part.possible else own
+        for part, source, own in zip(images.layout.parts, images.sources, estimates, strict=True)
+    )
 
 
 def keep_unfilled(
