@@ -11,6 +11,7 @@ import xarray as xr
 
 from xeof.engine import Array, PerCell, PerSample, PerValue, evaluate
 from xeof.engine.kernels import Kernel, marked
+from xeof.fields.cf.directions import Direction
 from xeof.fields.cf.limits import Possible
 from xeof.fields.grid import sites
 from xeof.fields.labels import Labels, Maps, describe
@@ -37,6 +38,8 @@ class Part:
     """How many values were read as gaps, by what rejected them."""
     possible: Possible | None = None
     """What estimates are held to. Files of format 1 do not say."""
+    direction: Direction | None = None
+    """If the variable is one. All else here then describes its unit vectors."""
 
     @property
     def cells(self) -> slice:

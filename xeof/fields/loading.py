@@ -11,11 +11,13 @@ import xarray as xr
 
 from xeof.engine import Array, Blocks, Partial, is_lazy, streaming_chunks
 from xeof.fields import cf, grid
+from xeof.fields.cf.directions import COMPONENTS, Direction, full_turn
 from xeof.fields.cf.layouts import refuse_ragged
 from xeof.fields.cf.limits import Possible
 from xeof.fields.cf.quality import FAILED, is_among, rejections
 from xeof.fields.codes import Tails, probe
 from xeof.fields.interpreting import interpret, own_coords
+from xeof.fields.labels import unused
 from xeof.fields.layout import Layout, Part
 from xeof.fields.preparing.keeping import files_of, kept, kept_values, with_kept_coords
 from xeof.fields.preparing.merging import for_merged, is_dict, merged
@@ -46,6 +48,8 @@ class Source:
     """The number of observations in each row."""
     checksum: int
     """Of the observations, by which a later read can tell that they have changed."""
+    angles: xr.Variable | None = None
+    """What `data` are the unit vectors of, if they are. It is repeated for each component."""
 
     @property
     def observed(self) -> xr.Variable:
@@ -144,36 +148,38 @@ def variables_of(data: Data, dim: Dims) -> tuple[list[xr.DataArray], tuple[Hasha
 def load_field(data: Data, keywords: LoadKeywords, fewest: int = 2, fills: bool = False) -> Field:
     """The data as a matrix, or their seasonal means if `season` is given.
 
-    For a method that `fills`, the sources are copies of any lazy data, since its result has them.
+    For a method that `fills`, the sources are copies of any lazy data, since its result has them,
+    and directions become unit vectors.
     """
     if is_dict(data) and keywords.get("season"):
-        return load_field(*_each_in_season(data, keywords), fewest, fills)
+        return load_field(*_each_in_season(data, keywords, fills), fewest, fills)
     data = merged(data, keywords.get("dim"))
     given = for_merged(keywords, data)
     if given.get("by") is not None:
         raise TypeError("This method takes no `by`. Fit each label, as in da.sel(model='a').")
     if given.get("season"):
         _, dims, data = variables_of(data, given.get("dim"))
-        data = in_season(data, Samples.of(data, dims).dims[-1], given["season"], given)
+        data = in_season(data, Samples.of(data, dims).dims[-1], given["season"], given, fills)
         given = given | {"dim": dims, "mask": None}
     return _load_field(data, given, fewest, fills)
 
 
-def _each_in_season(fields: Any, keywords: Any) -> tuple[Any, Any]:
+def _each_in_season(fields: Any, keywords: Any, fills: bool) -> tuple[Any, Any]:
     """The fields of a dict may differ in their time steps, so each is averaged on its own."""
     means, keys = {}, ("mask", "transform")
     options = (by_variable(keywords.get(key), key, list(fields)) for key in keys)
     for (name, field), *own in zip(fields.items(), *options, strict=True):
         _, dims, field = variables_of(field, keywords.get("dim"))
         time = Samples.of(field, dims).dims[-1]
-        means[name] = in_season(field, time, keywords["season"], dict(zip(keys, own, strict=True)))
+        chosen = dict(zip(keys, own, strict=True))
+        means[name] = in_season(field, time, keywords["season"], chosen, fills)
     return means, keywords | {"season": None, "mask": None}
 
 
-def in_season(data: Data, time: Hashable, season: str, keywords: Any) -> Data:
+def in_season(data: Data, time: Hashable, season: str, keywords: Any, fills: bool) -> Data:
     """The seasonal means of what the keywords `mask` and `transform` make of the data."""
     own = {key: keywords.get(key) for key in ("mask", "transform")}
-    field = _load_field(data, own | {"dim": time}, 1)
+    field = _load_field(data, own | {"dim": time, "season": season}, 1, fills)
     return seasonal_means(field.data, field.layout, field.values, field.per_sample > 0, season)
 
 
@@ -186,7 +192,7 @@ def _load_field(data: Data, keywords: Any, fewest: int, fills: bool = False) -> 
             f"The data have {'only one' if samples.size else 'no'} time step along {list(dims)}, "
             "and EOFs need at least two. Join several, as from the files 'sst_*.nc'."
         )
-    names = tuple(variable.name for variable in variables)
+    names: tuple[Hashable, ...] = tuple(variable.name for variable in variables)
     weights = by_variable(keywords.get("weights"), "weights", names)
     masks = masks_of(keywords.get("mask"), variables, data)
     masks = [None if own is None else kept(own, samples.dims) for own in masks]
@@ -194,12 +200,16 @@ def _load_field(data: Data, keywords: Any, fewest: int, fills: bool = False) -> 
     parts: list[Part] = []
     regions = by_variable(keywords.get("region"), "region", names)
     bounds = by_variable(keywords.get("bounds"), "bounds", names)
+    # Seasonal means are arrays of their own.
+    keeps = fills and not keywords.get("season")
+    coords: xr.Dataset = own_coords(data)
+    component = unused("component", {*data.dims, *coords.variables, *names})
     readings, areas, whole, comments = [], [], [], []
     for number, variable in enumerate(variables):
         space = {dim: size for dim, size in variable.sizes.items() if dim not in dims}
         log, own = transforms[number] == "log", masks[number]
         variable, dropped = screened(variable) if variable.size else (variable, {})
-        variable = kept_values(variable, samples.dims) if fills else variable
+        variable = kept_values(variable, samples.dims) if keeps else variable
         reading = read(variable, own, samples, log) if variable.size else None
         if reading is None or not reading.count.any():
             where = "".join(f" that passes {name}" for name in dropped)
@@ -216,6 +226,16 @@ def _load_field(data: Data, keywords: Any, fewest: int, fills: bool = False) -> 
             if bounds[number] is None
             else Possible.given(bounds[number], log)
         )
+        direction = None
+        if fills and not log and (turn := full_turn(variable)):
+            direction = Direction.of(variable, turn, component, reading.extremes, possible)
+        if direction:
+            axis = variable.get_axis_num(next(iter(space))) if space else variable.ndim
+            doubled = replace(reading.source, data=direction.doubled(variable, axis))
+            reading = turned(replace(reading, source=doubled), direction, samples)
+            variable, valid = reading.source.data, np.flatnonzero(reading.count)
+            space, area = {component: 2, **space}, np.tile(area, 2)
+            coords = coords.assign_coords({component: COMPONENTS})
         parts.append(
             Part(
                 name=variable.name,
@@ -231,7 +251,8 @@ def _load_field(data: Data, keywords: Any, fewest: int, fills: bool = False) -> 
                 start=parts[-1].cells.stop if parts else 0,
                 chunks=dict(variable.variable.chunksizes) or None,
                 dropped={str(name): count for name, count in counts.items() if count},
-                possible=possible,
+                possible=None if direction else possible,
+                direction=direction,
             )
         )
         readings.append(reading)
@@ -245,7 +266,7 @@ def _load_field(data: Data, keywords: Any, fewest: int, fills: bool = False) -> 
     maps = tuple(part.map(area, [], "relative area of each cell of {}", "1") for part in parts)
     for weight, comment in zip(maps, comments, strict=True):
         weight.attrs["comment"] = comment
-    coords = with_kept_coords(own_coords(data), samples.dims, fills).copy(deep=True)
+    coords = with_kept_coords(coords, samples.dims, fills).copy(deep=True)
     attrs = deepcopy(data.attrs) if isinstance(data, xr.Dataset) else None
     files = tuple({file: 0 for variable in variables for file in files_of(variable)})
     layout = Layout(coords, names, attrs, samples, tuple(parts), maps, files=files)
@@ -322,6 +343,17 @@ def read(
         kept_where(variable, ~is_among(variable.variable, codes)), mask, samples, log, cells
     )
     return replace(clean, n_codes=clean.n_codes + n_codes)
+
+
+def turned(
+    reading: Reading, direction: Direction, samples: Samples, cells: xr.Variable | None = None
+) -> Reading:
+    """A reading of doubled angles, which has rid them of codes, as one of their unit vectors."""
+    angles = reading.source.data
+    source = replace(reading.source, data=direction.vectors(angles), angles=angles.variable)
+    blocks, ((per_sample,), (count, *_)) = load_blocks(source.observed, samples, False, cells)
+    source = replace(source, per_sample=per_sample)
+    return replace(reading, source=source, values=blocks, count=count)
 
 
 def load_blocks(

@@ -15,7 +15,7 @@ from xeof.fields.grid import Placing, align, place, shuffles
 from xeof.fields.interpreting import located, own_coords, reshaped
 from xeof.fields.labels import Labels, SomeMaps
 from xeof.fields.layout import Layout, Part
-from xeof.fields.loading import Images, in_season, masks_of, prepared, read
+from xeof.fields.loading import Images, in_season, masks_of, prepared, read, turned
 from xeof.fields.preparing.keeping import kept, kept_values, with_kept_coords
 from xeof.fields.preparing.merging import along, merged
 from xeof.fields.preparing.seasons import is_finer_than_seasons, season_of
@@ -98,6 +98,8 @@ def match_each(
         if inside is not None:
             visible = inside if visible is None else inside & visible
         reading = read(placed, visible, samples, part.log, part.analysed)
+        if part.direction and variable.attrs.get("units") != part.units:
+            reading = turned(reading, part.direction, samples, part.analysed)
         readings.append(replace(reading, source=replace(reading.source, mask=inside)))
         placings.append(placing)
         chunks = dict(placed.variable.chunksizes) or None
@@ -138,14 +140,14 @@ def variables_for(layout: Layout, other: Any) -> list[xr.DataArray]:
     names = [part.name for part in layout.parts]
     other = interpreted(merged(other, renames=layout.renames or {}), layout, True)
     if isinstance(other, xr.DataArray) and len(names) == 1:
-        return [other]
+        return [_for_part(other, layout.parts[0])]
     have = list(other.data_vars) if isinstance(other, xr.Dataset) else [other.name]
     if isinstance(other, xr.DataArray) or not set(names) <= set(have):
         raise ValueError(
             f"The fit is to {names}, and the new data hold {have}. Give "
             + (f"a Dataset with {names}." if len(names) > 1 else "one DataArray, as ds['sst'].")
         )
-    return [other[name] for name in names]
+    return [_for_part(other[part.name], part) for part in layout.parts]
 
 
 def interpreted(data: Any, fit: Layout, is_fitted: bool = False) -> Any:
@@ -168,7 +170,15 @@ def interpreted(data: Any, fit: Layout, is_fitted: bool = False) -> Any:
     logs = {part.name: "log" for part in fit.parts if part.log and part.name in names}
     if is_fitted and isinstance(data, xr.DataArray) and fit.parts[0].log:
         logs = {data.name: "log"}
-    return in_season(along(data, time), time, season, {"transform": logs})
+    turns = any(part.direction for part in fit.parts)
+    return in_season(along(data, time), time, season, {"transform": logs}, turns)
+
+
+def _for_part(variable: xr.DataArray, part: Part) -> xr.DataArray:
+    """Angles get the dimension of their vectors' components, so that they lie on the fit's grid."""
+    if part.direction is None or part.direction.dim in variable.dims:
+        return variable
+    return part.direction.doubled(variable)
 
 
 def _on_grid(data: xr.DataArray, fit: Layout, part: Part) -> tuple[xr.DataArray, Placing]:

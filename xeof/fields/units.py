@@ -5,6 +5,7 @@ from typing import Any
 
 import xarray as xr
 
+from xeof.fields.cf.directions import turn_in
 from xeof.fields.layout import Part
 from xeof.fields.values import label
 
@@ -34,6 +35,9 @@ def plain(units: Any) -> str:
 def check_units(part: Part, variable: xr.DataArray) -> None:
     """Raise if both state their units, and those are not the same."""
     wanted, have = part.attrs.get("units"), variable.attrs.get("units")
+    if part.direction and have != wanted:
+        same = part.direction.turn == turn_in(have)
+        wanted = have if same else part.direction.units
     if wanted and have and plain(wanted) != plain(have):
         raise ValueError(
             f"{label(variable)} has units {have!r}, and the fit has {wanted!r}. Convert the values "

@@ -20,6 +20,7 @@ import xarray as xr
 
 from xeof.engine import passed_through
 from xeof.fields import cf
+from xeof.fields.cf.directions import Direction
 from xeof.fields.cf.limits import Possible
 from xeof.fields.labels import Labels, side_by_side, unused
 from xeof.fields.layout import Layout, Part
@@ -45,7 +46,8 @@ NAMES = {
     "*": "{field}{suffix}",
 }
 """A variable's name in the file, by the first pattern that its path through the record matches."""
-SAVED_OF_PART = ("dims", "attrs", "dtype", "log", "dropped", "possible")
+TUPLES_OF_PART = {"possible": Possible, "direction": Direction}
+SAVED_OF_PART = ("dims", "attrs", "dtype", "log", "dropped", *TUPLES_OF_PART)
 
 
 def to_dataset(fit: Fit) -> xr.Dataset:
@@ -266,12 +268,12 @@ class _Decoder:
         for name, own, weight in zip(names, saved["parts"], weights, strict=True):
             dims = tuple(own["dims"])
             like = next((v for v in self.dataset.variables.values() if v.dims == dims), weight)
-            possible = own.get("possible") and Possible(*own["possible"])
+            nested = {key: kind(*own[key]) for key, kind in TUPLES_OF_PART.items() if own.get(key)}
             parts.append(
                 Part(
                     name=name,
                     number=len(parts),
-                    **{**own, "dims": dims, "possible": possible},
+                    **{**own, "dims": dims, **nested},
                     space=dict(weight.sizes),
                     valid=np.flatnonzero(weight.notnull().values),
                     start=parts[-1].cells.stop if parts else 0,

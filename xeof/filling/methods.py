@@ -4,7 +4,9 @@ from typing import Any, Unpack
 
 from xeof.fields.loading import Field, load_field
 from xeof.fields.preparing.merging import is_dict
-from xeof.filling.fitting import CLASSIC, DINEOF, FILL, fill_gaps
+from xeof.filling.directions.fit import DirectedFit
+from xeof.filling.directions.result import DirectedResult
+from xeof.filling.fitting import CLASSIC, DINEOF, FILL, Recipe, fill_gaps
 from xeof.filling.result import FilledResult
 from xeof.grouping import grouped
 from xeof.keywords import FillKeywords
@@ -45,9 +47,7 @@ def dineof(
         keywords["weights"] = None
     if classic and keywords["bounds"] is None:
         keywords["bounds"] = (None, None)
-    return FilledResult(
-        fill_gaps(_loaded(data, keywords), n, CLASSIC if classic else DINEOF, keywords)
-    )
+    return _filled(_loaded(data, keywords), n, CLASSIC if classic else DINEOF, keywords)
 
 
 @grouped
@@ -76,7 +76,7 @@ def fill(
     >>> bool((abs(errors) < 1.96 * result.error).sum() / errors.count() > 0.9)
     True
     """
-    return FilledResult(fill_gaps(_loaded(data, keywords), n, FILL, keywords))
+    return _filled(_loaded(data, keywords), n, FILL, keywords)
 
 
 @grouped
@@ -95,15 +95,25 @@ def eofs(data: Data, n: float | None = None, **keywords: Unpack[FillKeywords]) -
     """
     field = _loaded(data, keywords)
     if field.is_complete:
-        return pca_of(field, n, keywords)
-    return FilledResult(fill_gaps(field, n, DINEOF, keywords))
+        return pca_of(load_field(data, keywords) if _has_directions(field) else field, n, keywords)
+    return _filled(field, n, DINEOF, keywords)
+
+
+def _filled(field: Field, n: float | None, recipe: Recipe, keywords: FillKeywords) -> FilledResult:
+    fit = fill_gaps(field, n, recipe, keywords)
+    if _has_directions(field):
+        return DirectedResult(DirectedFit.of(fit, field))
+    return FilledResult(fit)
+
+
+def _has_directions(field: Field) -> bool:
+    return any(part.direction for part in field.layout.parts)
 
 
 def _loaded(data: Any, keywords: FillKeywords) -> Field:
     field = load_field(data, keywords, fills=True)
-    pairs = zip(field.layout.names, field.sources, strict=True)
     if is_dict(data) and not keywords.get("season"):
-        for name in (name for name, source in pairs if source.data.size < data[name].size):
+        for name in (own for own in field.layout.names if field.data[own].size < data[own].size):
             text = (
                 f"Only the times that all the fields share are analysed, and {name!r} has others. "
                 "To fill those too, put the fields on the same times first, as with reindex."

@@ -1,10 +1,11 @@
 """Put estimates into the gaps of images, and label them like new data."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import xarray as xr
 
+from xeof.fields.cf.directions import Direction
 from xeof.fields.labels import Maps, applied_name, refuse_taken, side_by_side
 from xeof.fields.loading import Images
 from xeof.fields.matching import Matched, match
@@ -50,13 +51,28 @@ def keep_unfilled(
     return filled, flags
 
 
+def as_angles(
+    direction: Direction, filled: xr.Variable, vectors: Mapping[str, xr.Variable]
+) -> dict[str, xr.Variable]:
+    """The members of a fill of unit `vectors`, as those of the `filled` angles."""
+    own = {"filled": filled, "was_filled": direction.components(vectors["was_filled"])[0]}
+    own |= {"error": direction.error(vectors["error"])} if "error" in vectors else {}
+    return {member: own[member] for member in vectors}
+
+
 def applied(matched: Matched, **members: Maps) -> xr.Dataset:
     """The members on the new data's own grid. For a Dataset, names begin with the variable's."""
     variables, coords = dict[Any, xr.Variable](), xr.Dataset()
     for part in matched.layout.parts:
-        for member, own in members.items():
+        arrays = {member: own[part.number] for member, own in members.items()}
+        if part.direction and (angles := matched.sources[part.number].angles) is not None:
+            given = part.direction.components(angles)[0]
+            arrays = as_angles(
+                part.direction, part.direction.filled(arrays["filled"], given), arrays
+            )
+        for member, own in arrays.items():
             name = applied_name(part.name, member) if matched.layout.is_dataset else member
             refuse_taken([name], variables)
-            array = matched.restore(part.number, own[part.number])
+            array = matched.restore(part.number, own)
             variables[name], coords = array.variable, coords.assign_coords(array.coords)
     return side_by_side(variables, coords)[0]

@@ -3,6 +3,7 @@
 The sources are the CF conventions, GHRSST's GDS 2, and the files of the products that are named.
 """
 
+import math
 import re
 from typing import NamedTuple
 
@@ -123,6 +124,20 @@ COMPONENTS = (
 )
 LETTERS = r"^[uv]|[uv]$|(?<=_)[uv](?=_)|(?<=^tau)[xyuv](?=o?$)"
 """Where a short name, such as u10, says which component it is."""
+TURNS = {r"(arc_?|angular_)?deg(rees?)?([_ ]?(t|true|m|magnetic))?|°t?": 360.0, RADIANS: math.tau}
+"""The units of angles, and a full turn in each."""
+BEARINGS = r"deg(rees?)?[_ ]?(t|true|magnetic)|°t"
+"""Units that only a direction has."""
+DIRECTIONS = (
+    r"\w+_direction(_at_\w+)?|direction_of_\w+|\w+_azimuth_angle"
+    r"|platform_(course|orientation|yaw(_angle)?)"
+)
+"""The standard names of directions, which are in degrees unless they say otherwise."""
+DIRECTION_NAMES = (
+    r"(?!.*(spread|width|error|uncert|std|dev|var|diff|shear|bias))"
+    r"(.*(direction|heading|bearing|azimuth)(?!al).*|\w*dir(_?\d+m?|_\w+)?|mwd|wd|dd|drct)"
+)
+"""Names and long names that make a direction of an angle that has no standard name."""
 STALE_ATTRS = (
     *("valid_min", "valid_max", "valid_range", "actual_range"),
     *("flag_values", "flag_meanings"),

@@ -49,15 +49,17 @@ def seasonal_means(data: Any, layout: Layout, values: Blocks, seen: Array, seaso
     for part in layout.parts:
         own = xr.Variable((*part.space, dim), part.scatter(means), part.attrs).transpose(*part.dims)
         own = own.copy(data=np.exp(own.values)) if part.log else own
+        own = part.direction.angles(own) if part.direction else own
         # The means keep to whatever limits their values did. A sign speaks for itself.
         if part.possible and part.possible.reason:
             low, high, _ = part.possible
-            own = own.copy(data=own.values.clip(low, high))
+            own = own.copy(data=np.clip(own.values, low, high))
             own.attrs |= {key: end for key, end in (("valid_min", low), ("valid_max", high)) if end}
         fields[part.name] = own.chunk({**part.chunks, dim: -1}) if part.chunks else own
     attrs = {"standard_name": "time", "long_name": f"middle month of {season}", SEASON_ATTR: season}
     rest = data if layout.is_dataset else layout.coords
-    rest = rest.drop_dims([dim], errors="ignore").assign_coords({dim: (dim, stamps, attrs)})
+    gone = [dim, *(part.direction.dim for part in layout.parts if part.direction)]
+    rest = rest.drop_dims(gone, errors="ignore").assign_coords({dim: (dim, stamps, attrs)})
     if layout.is_dataset:
         return rest.assign(fields)
     return xr.DataArray(fields[data.name], rest.coords, name=data.name)
