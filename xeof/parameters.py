@@ -14,6 +14,7 @@ from typing import Any, NamedTuple, TypeVar, cast, get_args
 import numpy as np
 import xarray as xr
 
+from xeof.engine.resources import loaded_in_task
 from xeof.keywords import BASELINE_PARAMETERS, DEFAULTS, FILLING_PARAMETERS, SHARED_PARAMETERS
 from xeof.messages import Advice, Option, ParameterError
 
@@ -203,6 +204,7 @@ def checked(**own: Rule) -> Callable[[Function], Function]:
                     if value is not None or signature.parameters[name].default is not None:
                         rule.check(name, value, function.__name__, before=start)
             bound.apply_defaults()
+            bound.arguments = loaded_in_task(bound.arguments)
             return function(*bound.args, **bound.kwargs)
 
         summary, _, body = (function.__doc__ or "").partition("\n")

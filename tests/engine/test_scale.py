@@ -13,6 +13,7 @@ import xarray as xr
 from click.testing import CliRunner
 from numpy.testing import assert_allclose, assert_array_equal
 
+import xeof
 from tests.support.archives import Archive
 from tests.support.fields import cloudy, ocean
 from xeof.cli import main
@@ -183,3 +184,18 @@ def test_workers_killed_and_added_in_mid_fit(monkeypatch):
         result = GAPPY.chunk(time=4).eof.dineof(3)
         assert len(calls) > 4 and len(client.nthreads()) == 2
         assert_same(result.filled, expected("dineof").filled)
+
+
+def fit_in_task(memory):
+    with dask.config.set({"xeof.memory": memory}):
+        filled = xeof.dineof(GAPPY.chunk(time=6), 3).filled
+        return filled.chunks is not None, filled.values
+
+
+@pytest.mark.parametrize(("memory", "lazy"), [("1 GB", False), ("1 kB", True)])
+def test_fits_inside_tasks(memory, lazy):
+    options = {"threads_per_worker": 1, "dashboard_address": None, "processes": False}
+    with distributed.Client(n_workers=1, **options) as client:
+        was_lazy, filled = client.submit(fit_in_task, memory).result(30)
+    assert was_lazy == lazy
+    assert_same(filled, expected("dineof").filled)

@@ -3,6 +3,8 @@
 import logging
 import sys
 from collections.abc import Iterator
+from contextlib import suppress
+from math import inf
 from pathlib import Path
 from typing import Any, Literal
 
@@ -21,7 +23,39 @@ def cluster_client() -> Any:
     from dask.base import get_scheduler
 
     client = getattr(get_scheduler(), "__self__", None)
-    return client if hasattr(client, "nthreads") else None
+    if not hasattr(client, "nthreads"):
+        return None
+    if _worker():
+        # A task that waits for others must give up its thread, or they may never start.
+        with suppress(KeyError):  # It has already.
+            sys.modules["distributed"].secede()
+    return client
+
+
+def loaded_in_task(value: Any) -> Any:
+    """Inside a dask task, lazy data that fit are read there, so that the task needs no others.
+
+    Tasks that gave up their threads instead would all start at once.
+    """
+    if not (worker := _worker()):
+        return value
+    if isinstance(value, dict):
+        return {key: loaded_in_task(own) for key, own in value.items()}
+    if not (hasattr(value, "nbytes") and sys.modules["dask"].is_dask_collection(value)):
+        return value
+    share = value.nbytes * worker.state.nthreads
+    room = fits(share) and share * FIELDS_IN_MEMORY <= (worker.memory_manager.memory_limit or inf)
+    if room and not sys.modules["distributed"].futures_of(value):
+        return value.compute(scheduler="synchronous")
+    cluster_client()
+    return value
+
+
+def _worker() -> Any:
+    """The worker whose task this thread is running, or None."""
+    with suppress(KeyError, ValueError):
+        return sys.modules["distributed"].get_worker()
+    return None
 
 
 def usable_memory() -> int:
