@@ -1,5 +1,6 @@
 """What all results share: how they show themselves, and how they are saved and opened."""
 
+import pickle
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from html import escape
@@ -7,6 +8,7 @@ from typing import Any, ClassVar, Generic
 
 import xarray as xr
 
+from xeof.engine.scratch import portable
 from xeof.fields.cf.variables import vector_pairs
 from xeof.fields.layout import Layout
 from xeof.files.raw import PathLike
@@ -54,6 +56,13 @@ class BaseResult(ABC):
     def to_netcdf(self, path: PathLike) -> None:
         """Save the result for `xeof.open_result`. The file appears whole or not at all."""
         save(self.fit, path)
+
+    def __getstate__(self) -> Any:
+        lazy = any(part.chunks for part in getattr(self.fit.layout, "parts", ()))
+        return portable(vars(self)) if lazy else vars(self)
+
+    def __setstate__(self, state: Any) -> None:
+        vars(self).update(pickle.loads(state) if isinstance(state, bytes) else state)
 
     def __repr__(self) -> str:
         return self.describe()

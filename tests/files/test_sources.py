@@ -1,5 +1,7 @@
 """Nothing that is done to a source after the fit changes the result, or loses observations."""
 
+import gc
+import pickle
 from contextlib import nullcontext
 
 import dask
@@ -144,3 +146,13 @@ def test_a_large_field_is_read_again_and_checked_once_its_client_has_closed(monk
     (GAPPY + 1).to_zarr("in.zarr", mode="r+")
     with pytest.raises(ValueError, match="changed since they were fitted"):
         result.filled.compute()
+
+
+@pytest.mark.parametrize("place", PLACES)
+def test_a_pickle_needs_nothing_else(place):
+    with PLACES[place]():
+        pickled = pickle.dumps(GAPPY.chunk(time=5).eof.fill(3))
+    gc.collect()
+    result, expected = pickle.loads(pickled), GAPPY.eof.fill(3)
+    assert_allclose(result.filled, expected.filled, atol=2e-3)
+    assert_allclose(result.error, expected.error, atol=2e-3)

@@ -23,7 +23,7 @@ from xeof.engine.chunks import (
 )
 from xeof.engine.kernels import Array
 from xeof.engine.resources import cluster_client, fits, place_for
-from xeof.engine.scratch import spill
+from xeof.engine.scratch import PORTABLE, spill
 from xeof.engine.transpose import joined
 
 SPARE_BYTES = 2**28
@@ -118,7 +118,7 @@ class _OnCluster(Mapping[Any, Any]):
         return len(self.graph())
 
     def __reduce__(self) -> tuple[Callable[..., Any], tuple[Any, ...]]:
-        return dict, (self.graph(),)
+        return dict, (self.graph(live=self.spare is None or not PORTABLE.get()),)
 
 
 def _checksum(chunk: Array) -> Array:

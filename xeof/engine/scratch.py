@@ -13,6 +13,7 @@ import weakref
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 from itertools import pairwise, product
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -27,6 +28,19 @@ ADVICE = (
     "Name a folder with room in DASK_TEMPORARY_DIRECTORY, or with "
     "dask.config.set(temporary_directory='/scratch')."
 )
+PORTABLE = ContextVar("portable", default=False)
+"""Whether a pickle has to outlive this process. That of a task does not."""
+
+
+def portable(value: Any) -> bytes:
+    """A pickle that holds whatever lies in scratch files or on a cluster."""
+    import cloudpickle
+
+    before = PORTABLE.set(True)
+    try:
+        return cloudpickle.dumps(value)
+    finally:
+        PORTABLE.reset(before)
 
 
 class Mosaic:
@@ -34,7 +48,7 @@ class Mosaic:
 
     Any region made of whole pieces can be written and read, so the array can go in by one set of
     chunks and come out by another. The file is removed with this object, or when Python exits. A
-    pickled copy reads the same file and does not own it.
+    pickled copy reads the same file and does not own it, unless it is `portable`.
     """
 
     def __init__(self, edges: Sequence[Iterable[int]], dtype: DTypeLike) -> None:
@@ -56,6 +70,16 @@ class Mosaic:
         os.close(handle)
         self.path = Path(name)
         weakref.finalize(self, self.path.unlink, missing_ok=True)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | ({"contents": self.path.read_bytes()} if PORTABLE.get() else {})
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "contents" in state:
+            Mosaic.__init__(self, state["edges"], state["dtype"])
+            self.path.write_bytes(state["contents"])
+        else:
+            vars(self).update(state)
 
     @property
     def whole(self) -> Region:
