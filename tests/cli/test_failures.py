@@ -150,12 +150,16 @@ def test_a_full_disk(untouched):
 SIGNAL_WHILE_WRITING = """
 import signal, xarray
 signal.signal(signal.SIGINT, signal.default_int_handler)
+signal.signal(signal.SIGHUP, signal.SIG_DFL)
 xarray.backends.common.ArrayWriter.sync = lambda *_, **__: signal.raise_signal(signal.{})
 """
 
 
 @posix
-@pytest.mark.parametrize(("name", "word"), [("SIGINT", "Interrupted"), ("SIGTERM", "Terminated")])
+@pytest.mark.parametrize(
+    ("name", "word"),
+    [("SIGINT", "Interrupted"), ("SIGTERM", "Terminated"), ("SIGHUP", "Terminated")],
+)
 def test_an_interruption_while_writing(untouched, name, word):
     run = run_process(SIGNAL_WHILE_WRITING.format(name))
     assert run.returncode == 128 + getattr(signal, name)

@@ -6,6 +6,8 @@ import sys
 import threading
 import warnings
 from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import click
@@ -16,6 +18,7 @@ import xeof
 FLAGS = {"n": "-n", "variables": "--var"}
 REPEATED = ("--var", "--dim", "--mask", "--missing-value", "--keep")
 """Options that are given again for each value."""
+ENDINGS = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
 
 
 class Program(click.Group):
@@ -42,10 +45,10 @@ class Program(click.Group):
         sys.exit(status)
 
     def invoke(self, ctx: click.Context) -> Any:
-        # A batch system asks before it kills, which leaves time to remove temporary files.
-        if threading.current_thread() is threading.main_thread():
-            before = signal.signal(signal.SIGTERM, _terminate)
-            ctx.call_on_close(lambda: signal.signal(signal.SIGTERM, before))
+        # A batch system or a closing terminal gives notice, so temporary files can be removed.
+        for own in ENDINGS if threading.current_thread() is threading.main_thread() else ():
+            if signal.getsignal(own) is not signal.SIG_IGN:  # As under nohup.
+                ctx.call_on_close(partial(signal.signal, own, signal.signal(own, _terminate)))
         try:
             return super().invoke(ctx)
         except KeyboardInterrupt:
@@ -87,8 +90,10 @@ def _cause(error: Exception) -> str:
     return _text(error)
 
 
-def _terminate(*_: Any) -> None:
-    sys.exit(_report("Terminated. No file was left half written.", 128 + signal.SIGTERM))
+def _terminate(number: int, _: Any) -> None:
+    with suppress(OSError):  # The terminal may be gone.
+        _report("Terminated. No file was left half written.", 0)
+    sys.exit(128 + number)
 
 
 def _report(message: str, status: int) -> int:
