@@ -6,6 +6,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
+from types import SimpleNamespace
 
 import dask
 import dask.array as da
@@ -29,6 +30,7 @@ from xeof.engine import (
     rechunk,
     resources,
     thread_map,
+    threads,
     total,
 )
 from xeof.engine.scratch import Mosaic
@@ -167,6 +169,20 @@ def test_blas_is_held_to_one_thread_from_any_thread():
     with threadpool_limits(2), ThreadPoolExecutor(1) as pool:
         assert [inside(), pool.submit(inside).result(), inside()] == [{1}] * 3
         assert limits() == {2}
+
+
+def test_threads_follow_numpy_or_else_the_cores(monkeypatch):
+    def allowed(*libraries):
+        found = [SimpleNamespace(filepath=path, num_threads=count) for path, count in libraries]
+        monkeypatch.setattr(threads, "_blas", lambda: SimpleNamespace(lib_controllers=found))
+        return threads._allowed()
+
+    assert allowed(("/numpy.libs/blas.so", 4), ("/scipy.libs/blas.so", 1)) == 4
+    assert allowed(("/numpy.libs/blas.so", 1), ("/scipy.libs/blas.so", 4)) == 1
+    assert allowed(("/lib/blas.so", 3)) == 3
+    for stated, count in (("5", 5), ("", dask.system.CPU_COUNT)):
+        monkeypatch.setattr(threads, "STATED", stated)
+        assert allowed() == count
 
 
 def tiles_of(periodic):

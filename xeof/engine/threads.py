@@ -1,5 +1,6 @@
 """A thread pool in place of BLAS's own threads, which are slow on small products."""
 
+import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
@@ -7,6 +8,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from functools import cache
+from pathlib import Path
 from typing import TypeVar
 
 from threadpoolctl import ThreadpoolController
@@ -16,6 +18,8 @@ Outcome = TypeVar("Outcome")
 
 AHEAD = 4
 """The most results for each thread that wait for a slow reader, such as a disk."""
+STATED = next(filter(None, map(os.getenv, ("OMP_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"))), "")
+"""Read now, since dask's local cluster sets the first to 1 and leaves it so."""
 
 
 @dataclass
@@ -39,6 +43,18 @@ def _blas() -> ThreadpoolController:
     return ThreadpoolController().select(user_api="blas")
 
 
+def _allowed() -> int:
+    """NumPy's threads. SciPy's BLAS may have been loaded after dask changed the environment."""
+    found = _blas().lib_controllers
+    own = [blas for blas in found if Path(blas.filepath).parent.name == "numpy.libs"] or found
+    if own:
+        return int(min(blas.num_threads or 1 for blas in own))
+    # threadpoolctl cannot see every BLAS, such as Apple's.
+    from dask.system import CPU_COUNT
+
+    return max(1, int(STATED)) if STATED.isdigit() else int(CPU_COUNT)
+
+
 def _release_blas() -> None:
     """From 3.8, threadpoolctl ignores every thread but the first that set OpenBLAS's limit."""
     for library in _blas().lib_controllers:
@@ -55,7 +71,7 @@ def single_threaded_blas() -> Iterator[int]:
     with _limit.lock:
         # Set on every entry: under MKL and OpenMP the limit belongs to the calling thread.
         _release_blas()
-        allowed = min((own.num_threads or 1 for own in _blas().lib_controllers), default=1)
+        allowed = _allowed()
         limiter = _blas().limit(limits=1)
         if _limit.holders == 0:
             for step in (_release_blas, limiter.restore_original_limits, _release_blas):
