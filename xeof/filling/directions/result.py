@@ -1,6 +1,7 @@
 """The result of a gap filler, with its directions read as angles."""
 
 from collections.abc import Callable
+from dataclasses import fields
 from statistics import NormalDist
 from typing import Any
 
@@ -12,6 +13,7 @@ from xeof.fields.layout import Part
 from xeof.filling.directions.fit import DirectedFit
 from xeof.filling.result import FilledResult
 from xeof.filling.uncertainty.regional import RegionWeights, region_weights
+from xeof.filling.validation import Score
 from xeof.parameters import Data
 from xeof.results import Facts
 
@@ -52,7 +54,8 @@ class DirectedResult(FilledResult[Data], of=DirectedFit):
             name = layout.joined("rmse", part.number)
             report[name] = direction.spread(2 * report[name] ** 2)
             report[name].attrs = {"long_name": "RMS error of the angle", "units": direction.units}
-            for key in {name, layout.joined("eof_rmse", part.number)} & report.attrs.keys():
+            scores = (own.name for own in fields(Score) if own.name.endswith("rmse"))
+            for key in {layout.joined(own, part.number) for own in scores} & report.attrs.keys():
                 report.attrs[key] = float(direction.spread(2 * report.attrs[key] ** 2))
         return self._over_components(report)
 
@@ -154,11 +157,10 @@ def _turned(
     errors: xr.Variable,
     angles: xr.Variable,
 ) -> xr.Variable:
-    """The angles, turned by the part of each draw that lies across its vector.
+    """The angles, turned by their own errors times the standardized noise of one component.
 
-    Errors of unit vectors lie along the circle and draws do not, so that part is scaled to `error`.
+    Errors of unit vectors lie along the circle, and the draws of both together would not.
     """
-    (x, y), (dx, dy), (ex, ey) = map(direction.components, (vectors, drawn - vectors, errors))
-    size = np.hypot(ey * x, ex * y)
-    change = (dy * x - dx * y) / size.where(size > 0) * direction.error(errors)
-    return direction.moved(angles, change).transpose(*dx.dims)
+    noise = (drawn - vectors) / errors.where(errors > 0)
+    cos, sin = direction.components(noise)
+    return direction.moved(angles, sin.fillna(cos) * direction.error(errors)).transpose(*sin.dims)
