@@ -15,11 +15,12 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import xeof
 from tests.support.archives import Archive
-from tests.support.fields import cloudy, ocean
+from tests.support.fields import cloudy, ocean, rmse
 from xeof.cli import main
-from xeof.engine import Blocks, chunks, transpose
+from xeof.engine import Blocks, chunks, resources, transpose
 from xeof.engine import blocks as executor
 from xeof.engine import cluster as on_cluster
+from xeof.filling import patches
 
 COMPLETE = ocean(24, 10, 130, modes=30).astype(np.float32)
 GAPPY = cloudy(COMPLETE)
@@ -199,3 +200,19 @@ def test_fits_inside_tasks(memory, lazy):
         was_lazy, filled = client.submit(fit_in_task, memory).result(30)
     assert was_lazy == lazy
     assert_same(filled, expected("dineof").filled)
+
+
+def test_a_long_record_gathers_only_what_memory_allows(monkeypatch):
+    monkeypatch.setattr(resources, "LEAST_GATHERED", 2**14)
+    monkeypatch.setattr(patches, "GATHERED_VALUES", 2**14)
+    plain, gathered = Blocks.take, []
+    monkeypatch.setattr(
+        Blocks, "take", lambda s, cells: gathered.append(len(cells)) or plain(s, cells)
+    )
+    complete = ocean(64, 40, 40)
+    gappy = cloudy(complete)
+    with dask.config.set({"xeof.memory": "100 kB"}):
+        result = gappy.eof.dineof(4)
+    # The sample, and then the sample with some patches.
+    assert gathered[0] <= 2**14 // 64 and gathered[1] <= 2**15 // 64
+    assert rmse(result.filled, complete) < 1.1 * rmse(gappy.eof.dineof(4).filled, complete)

@@ -11,6 +11,10 @@ from typing import Any, Literal
 FIELDS_IN_MEMORY = 8
 """`fill` holds several arrays as large as the field at once, so one gets this share of memory."""
 COPIES_PER_THREAD = 16
+LEAST_GATHERED = 2**22
+"""Values that are gathered whatever the memory, which so changes only long records' answers."""
+BYTES_PER_GATHERED = 64
+"""What the work on a gathered value takes, with all its copies."""
 CGROUP_LIMITS = {
     "": ("", "memory.max", "memory.high"),
     "memory": ("memory", "memory.limit_in_bytes"),
@@ -71,6 +75,15 @@ def usable_memory() -> int:
 def fits(nbytes: int) -> bool:
     """Whether a field of this size may be worked on in this process's memory."""
     return nbytes * FIELDS_IN_MEMORY <= usable_memory()
+
+
+def affordable(cells: int, n_samples: int) -> int:
+    """That many cells, or as many as there is memory to gather and work on at all samples."""
+    if cells * n_samples <= LEAST_GATHERED:
+        return cells
+    # A power of two does not follow every change in what the system has free.
+    values = 2 ** (max(usable_memory() // BYTES_PER_GATHERED, LEAST_GATHERED).bit_length() - 1)
+    return max(1, min(cells, values // n_samples))
 
 
 def place_for(nbytes: int) -> Literal["cluster", "memory", "scratch"]:

@@ -6,6 +6,7 @@ from itertools import product
 import numpy as np
 
 from xeof.engine import Array
+from xeof.engine.resources import affordable
 from xeof.engine.tiles import Window
 from xeof.filling.tiles.geometry import Geometry
 
@@ -33,6 +34,8 @@ def choose_patches(variable: int, cells: Array, geometry: Geometry, weight: Arra
             (PATCH_VALUES / min(n_samples, PATCH_SPAN)) ** 0.5, SMALLEST_SIDE, geometry.tiling.side
         )
     )
+    if (room := affordable(size := min(side**2, cells[0].size), n_samples)) < size:
+        side = max(2, int(room**0.5))
     layers, periods, rows, columns = geometry.tiles(side, PATCH_SPAN, overlap=False).cuts
     places = list(product(layers.windows, rows.windows, columns.windows))
     own = [cells[layer.start][np.ix_(y.index, x.index)] for layer, y, x in places]

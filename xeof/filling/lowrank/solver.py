@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 
 from xeof.engine import Array, Blocks
+from xeof.engine.resources import affordable
 from xeof.fields.baseline import Design
 from xeof.fields.sampling import sample_areas, sample_cells
 from xeof.filling.holdout import Holdout, need_some
@@ -68,6 +69,7 @@ def draw_sample(
     """Sample enough cells that an average image keeps many observations for each mode."""
     rng = np.random.default_rng(seed)
     count = int(max(OBSERVED_PER_IMAGE, OBSERVED_PER_MODE * max_rank) / problem.coverage)
+    count = affordable(count, problem.anomalies.n_samples)
     cells = sample_cells(problem.area > 0, grid, site, count, rng)
     if (has_held := holdout.points(len(site)) > 0).any():
         extra = sample_cells(has_held, grid, site, MOST_HELD_CELLS * count, rng)
