@@ -13,12 +13,14 @@ import xarray as xr
 from click.testing import CliRunner
 from numpy.testing import assert_allclose, assert_array_equal
 
+import xeof
 from tests.support.archives import Archive
-from tests.support.fields import cloudy, ocean
+from tests.support.fields import cloudy, ocean, rmse
 from xeof.cli import main
-from xeof.engine import Blocks, chunks, transpose
+from xeof.engine import Blocks, chunks, resources, transpose
 from xeof.engine import blocks as executor
 from xeof.engine import cluster as on_cluster
+from xeof.filling import patches
 
 COMPLETE = ocean(24, 10, 130, modes=30).astype(np.float32)
 GAPPY = cloudy(COMPLETE)
@@ -61,11 +63,11 @@ def test_an_array_in_memory_stays_there(scratch):
     assert_same(result.filled, expected("dineof").filled)
 
 
-@pytest.mark.parametrize(("method", "reads", "files"), [("dineof", 1, 0), ("fill", 3, 1)])
-def test_reads_are_few_and_scratch_goes_with_the_result(method, reads, files, scratch):
+@pytest.mark.parametrize(("method", "files"), [("dineof", 1), ("fill", 2)])
+def test_the_source_is_read_once_and_scratch_goes_with_the_result(method, files, scratch):
     archive = Archive(GAPPY.astype(float))
     result = getattr(archive.open().eof, method)(3)
-    assert archive.reads == Counter(reads * list(range(len(GAPPY))))
+    assert archive.reads == Counter(range(len(GAPPY)))
     gc.collect()
     assert len(scratch()) == files
     members = xr.Dataset({name: getattr(result, name) for name in ("filled", "error")})
@@ -74,7 +76,7 @@ def test_reads_are_few_and_scratch_goes_with_the_result(method, reads, files, sc
     gc.collect()
     for name, member in members.compute().items():
         assert_same(member, getattr(expected(method), name))
-    assert archive.reads == Counter((reads + 2) * list(range(len(GAPPY))))
+    assert archive.reads == Counter(range(len(GAPPY)))
     del members
     gc.collect()
     assert scratch() == []
@@ -183,3 +185,34 @@ def test_workers_killed_and_added_in_mid_fit(monkeypatch):
         result = GAPPY.chunk(time=4).eof.dineof(3)
         assert len(calls) > 4 and len(client.nthreads()) == 2
         assert_same(result.filled, expected("dineof").filled)
+
+
+def fit_in_task(memory):
+    with dask.config.set({"xeof.memory": memory}):
+        filled = xeof.dineof(GAPPY.chunk(time=6), 3).filled
+        return filled.chunks is not None, filled.values
+
+
+@pytest.mark.parametrize(("memory", "lazy"), [("1 GB", False), ("1 kB", True)])
+def test_fits_inside_tasks(memory, lazy):
+    options = {"threads_per_worker": 1, "dashboard_address": None, "processes": False}
+    with distributed.Client(n_workers=1, **options) as client:
+        was_lazy, filled = client.submit(fit_in_task, memory).result(30)
+    assert was_lazy == lazy
+    assert_same(filled, expected("dineof").filled)
+
+
+def test_a_long_record_gathers_only_what_memory_allows(monkeypatch):
+    monkeypatch.setattr(resources, "LEAST_GATHERED", 2**14)
+    monkeypatch.setattr(patches, "GATHERED_VALUES", 2**14)
+    plain, gathered = Blocks.take, []
+    monkeypatch.setattr(
+        Blocks, "take", lambda s, cells: gathered.append(len(cells)) or plain(s, cells)
+    )
+    complete = ocean(64, 40, 40)
+    gappy = cloudy(complete)
+    with dask.config.set({"xeof.memory": "100 kB"}):
+        result = gappy.eof.dineof(4)
+    # The sample, and then the sample with some patches.
+    assert gathered[0] <= 2**14 // 64 and gathered[1] <= 2**15 // 64
+    assert rmse(result.filled, complete) < 1.1 * rmse(gappy.eof.dineof(4).filled, complete)

@@ -3,12 +3,18 @@
 import logging
 import sys
 from collections.abc import Iterator
+from contextlib import suppress
+from math import inf
 from pathlib import Path
 from typing import Any, Literal
 
 FIELDS_IN_MEMORY = 8
 """`fill` holds several arrays as large as the field at once, so one gets this share of memory."""
 COPIES_PER_THREAD = 16
+LEAST_GATHERED = 2**22
+"""Values that are gathered whatever the memory, which so changes only long records' answers."""
+BYTES_PER_GATHERED = 64
+"""What the work on a gathered value takes, with all its copies."""
 CGROUP_LIMITS = {
     "": ("", "memory.max", "memory.high"),
     "memory": ("memory", "memory.limit_in_bytes"),
@@ -21,7 +27,39 @@ def cluster_client() -> Any:
     from dask.base import get_scheduler
 
     client = getattr(get_scheduler(), "__self__", None)
-    return client if hasattr(client, "nthreads") else None
+    if not hasattr(client, "nthreads"):
+        return None
+    if _worker():
+        # A task that waits for others must give up its thread, or they may never start.
+        with suppress(KeyError):  # It has already.
+            sys.modules["distributed"].secede()
+    return client
+
+
+def loaded_in_task(value: Any) -> Any:
+    """Inside a dask task, lazy data that fit are read there, so that the task needs no others.
+
+    Tasks that gave up their threads instead would all start at once.
+    """
+    if not (worker := _worker()):
+        return value
+    if isinstance(value, dict):
+        return {key: loaded_in_task(own) for key, own in value.items()}
+    if not (hasattr(value, "nbytes") and sys.modules["dask"].is_dask_collection(value)):
+        return value
+    share = value.nbytes * worker.state.nthreads
+    room = fits(share) and share * FIELDS_IN_MEMORY <= (worker.memory_manager.memory_limit or inf)
+    if room and not sys.modules["distributed"].futures_of(value):
+        return value.compute(scheduler="synchronous")
+    cluster_client()
+    return value
+
+
+def _worker() -> Any:
+    """The worker whose task this thread is running, or None."""
+    with suppress(KeyError, ValueError):
+        return sys.modules["distributed"].get_worker()
+    return None
 
 
 def usable_memory() -> int:
@@ -37,6 +75,15 @@ def usable_memory() -> int:
 def fits(nbytes: int) -> bool:
     """Whether a field of this size may be worked on in this process's memory."""
     return nbytes * FIELDS_IN_MEMORY <= usable_memory()
+
+
+def affordable(cells: int, n_samples: int) -> int:
+    """That many cells, or as many as there is memory to gather and work on at all samples."""
+    if cells * n_samples <= LEAST_GATHERED:
+        return cells
+    # A power of two does not follow every change in what the system has free.
+    values = 2 ** (max(usable_memory() // BYTES_PER_GATHERED, LEAST_GATHERED).bit_length() - 1)
+    return max(1, min(cells, values // n_samples))
 
 
 def place_for(nbytes: int) -> Literal["cluster", "memory", "scratch"]:

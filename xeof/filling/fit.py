@@ -14,7 +14,7 @@ from xeof.fields.matching import match
 from xeof.filling.calibration import SingleImages
 from xeof.filling.lowrank.method import Filling
 from xeof.filling.pipeline import Pipeline
-from xeof.filling.support import Support, supported
+from xeof.filling.support import Support, predict_new, supported
 from xeof.filling.tiles.lattice import Lattice
 from xeof.filling.uncertainty.correlation import Correlation
 from xeof.filling.uncertainty.regional import Uncertain
@@ -90,13 +90,13 @@ class FilledFit(ModesFit):
 
     def apply(self, new: Any, mask: Any) -> xr.Dataset:
         """Run the pipeline on new images, as it was rehearsed for images with no neighbours."""
-        matched, alone = match(self.layout, new, mask), self.single_images.value
+        matched, alone = match(self.layout, new, mask, fills=True), self.single_images.value
         lowrank = self.pipeline.lowrank.for_images(matched, self.layout.samples, alone.noise)
         pipeline = replace(self.pipeline, lowrank=lowrank, stages=alone.stages)
         layout = replace(matched.layout, samples=replace(matched.layout.samples, times=None))
         images = Images(layout, matched.sources, matched.values)
         supports = list(map(Support, self.min_coverage))
-        filled, flags = supported(images, pipeline.predict(images), supports)
+        filled, flags = supported(images, predict_new(pipeline, images), supports)
         covariances = alone.covariances(lowrank, images)
         errors = []
         for part, source, model in zip(layout.parts, images.sources, alone.errors, strict=True):
