@@ -6,11 +6,11 @@ series and not to the cells, so that every cell's observations inform them.
 
 from dataclasses import dataclass, field, replace
 from itertools import product
+from typing import Protocol
 
 import numpy as np
 
 from xeof.engine import Array
-from xeof.fields.samples import Samples
 
 HARMONICS = 3
 DECAY = 3
@@ -23,6 +23,22 @@ LEAST_TRUST = 0.1
 FEWEST_ROWS = 8
 
 
+class Clock(Protocol):
+    """When the rows were sampled, as `Samples` tells it."""
+
+    @property
+    def size(self) -> int: ...
+    @property
+    def dates(self) -> object: ...
+    @property
+    def step(self) -> float: ...
+    @property
+    def steps(self) -> Array: ...
+    @property
+    def days_per_year(self) -> float: ...
+    def need_times(self) -> Array: ...
+
+
 @dataclass(frozen=True, eq=False)
 class Cycles:
     """How many harmonics of the year and of the day a fill has."""
@@ -33,7 +49,7 @@ class Cycles:
     """(mode, 1 + wave, 1 + wave): of the leading modes' means and amplitudes, for `unknown`."""
 
     @classmethod
-    def possible(cls, samples: Samples) -> "Cycles":
+    def possible(cls, samples: Clock) -> "Cycles":
         """Those that the dates resolve, and go round about once."""
         if samples.dates is None or not samples.step:
             return cls()
@@ -56,7 +72,7 @@ class Cycles:
     def is_daily(self) -> Array:
         return np.arange(self.size) >= 2 * self.annual
 
-    def waves(self, samples: Samples) -> Array:
+    def waves(self, samples: Clock) -> Array:
         """(row, wave): a cosine and a sine for each harmonic. With no dates, their mean of 0."""
         if samples.dates is None:
             return np.zeros((samples.size, self.size))
@@ -80,13 +96,13 @@ class Seasons:
     """Some cycles, at the rows of a fit."""
 
     cycles: Cycles
-    samples: Samples
+    samples: Clock
     waves: Array
     trust: Array
     """How well each row is observed, from 0 to 1."""
 
     @classmethod
-    def of(cls, cycles: Cycles, samples: Samples, coverage: Array) -> "Seasons":
+    def of(cls, cycles: Cycles, samples: Clock, coverage: Array) -> "Seasons":
         return cls(cycles, samples, cycles.waves(samples), coverage).seen(coverage)
 
     def seen(self, coverage: Array) -> "Seasons":

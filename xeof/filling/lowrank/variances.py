@@ -42,9 +42,10 @@ class Gains:
         if not (varies & (field.count < n_samples) & (field.area > 0)).any():
             return cls()
         sample = _Sample.of(anomalies, varies, rng)
-        cells, fixed, chosen = sample.cells, slice(solution.n_fixed), solution.fit.chosen
+        cells, factors, chosen = sample.cells, solution.factors, solution.fit.chosen
         filled, seen = anomalies.values.take(cells), ~np.isnan(field.values.take(cells))
-        baseline = solution.series[:, fixed] @ solution.maps[cells, fixed].T
+        # With the cycles in it, a draw in a long gap returns to the season and not to the mean.
+        baseline = factors.series[:, : factors.n_fixed] @ factors.maps[cells, : factors.n_fixed].T
         scale = solution.scale[cells]
         draws = completions(
             (filled - baseline) / scale,

@@ -48,11 +48,11 @@ def draw(field: Uncertain, limits: Limits, seed: int, member: int) -> xr.Variabl
         drawn += noise(lattice.geometry, mixture, correlation.layers, sources, chunks) * share
     change, log = field.error * lattice.variable(drawn), lattice.part.log
     if correlation.seams is not None:
-        member: Any = shifted(field.filled, change, log, limits).where(change.notnull())
-        member = np.log(member) if log else member
+        whole: Any = shifted(field.filled, change, log, limits).where(change.notnull())
+        whole = np.log(whole) if log else whole
         operands = {
             "geometry": lattice.geometry,
-            "values": PerValue(lattice.field(member / field.unit)),
+            "values": PerValue(lattice.field(whole / field.unit)),
             "drawn": PerValue(lattice.field(field.error > 0)),
         }
         joined = lattice.variable(blend(lattice.geometry.tiles(), correlation.seams, operands))
