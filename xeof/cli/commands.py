@@ -14,7 +14,7 @@ from xeof.cli.messages import Program
 
 FITTING_OPTIONS = (
     *("n", "log", "log_var", "anomaly", "base_period", "detrend", "standardize", "no_weights"),
-    *("save_model", "min_coverage", "max_gap"),
+    *("save_model", "min_coverage", "max_gap", "device"),
 )
 COUPLED, WAVES = ("mca", "cca"), ("hilbert", "extended", "pop")
 OWN_OPTIONS = {
@@ -55,6 +55,7 @@ def main() -> None:
     metavar="STEPS|TIME",
     help="Leave unfilled the gaps longer than this, such as 5 or 10D.",
 )
+@shared.device
 @shared.running
 def fill(paths: Sequence[str], **options: Any) -> None:
     """Fill the gaps in IN.
@@ -72,7 +73,7 @@ def fill(paths: Sequence[str], **options: Any) -> None:
         newest = output.isel({dim: [-1] for dim in source.dims})
         job.plot(lambda: xeof.plots.snapshot(newest)[0].figure)
         return
-    result = xeof.fill(source.data, options["n"], **job.keywords(), progress=job.progress)
+    result = xeof.fill(job.data, options["n"], **job.keywords(), progress=job.progress)
     job.summarize(result)
     job.write(source.filled(result))
     if options["save_model"]:
@@ -97,6 +98,7 @@ def fill(paths: Sequence[str], **options: Any) -> None:
 @shared.analysis
 @shared.preparation
 @shared.filling
+@shared.device
 @shared.running
 def eofs(paths: Sequence[str], method: str | None, **options: Any) -> None:
     """Write the EOFs of IN to OUT.
@@ -105,6 +107,8 @@ def eofs(paths: Sequence[str], method: str | None, **options: Any) -> None:
     """
     if method in ("pca", "lseof", "rseof"):
         refuse(options, FILLING_OPTIONS, f"on {method}")
+    if method not in (None, "pca", "dineof", "classic"):
+        refuse(options, ["device"], f"on {method}")
     if method in (*COUPLED, *WAVES):
         refuse(options, ["bounds", *["clouds"] * (method in COUPLED)], f"on {method}")
     for key, methods in OWN_OPTIONS.items():
@@ -116,7 +120,7 @@ def eofs(paths: Sequence[str], method: str | None, **options: Any) -> None:
     if options["season"] or options["by"]:
         refuse(options, ["clouds"], "with --season or --by")
     job = Job(paths, options)
-    fields, given = job.pair() if method in COUPLED else ([job.source.data], job.keywords())
+    fields, given = job.pair() if method in COUPLED else ([job.data], job.keywords())
     given |= {} if method == "pca" else {"progress": job.progress}
     given |= {key: options[key] for key in ("n_pcs", "padding", "lags") if options[key]}
     given |= {"padding": None} if options["padding"] == "none" else {}

@@ -95,7 +95,11 @@ def eofs(data: Data, n: float | None = None, **keywords: Unpack[FillKeywords]) -
     """
     field = _loaded(data, keywords)
     if field.is_complete:
-        return pca_of(load_field(data, keywords) if _has_directions(field) else field, n, keywords)
+        return pca_of(
+            load_field(data, keywords, portable=True) if _has_directions(field) else field,
+            n,
+            keywords,
+        )
     return _filled(field, n, DINEOF, keywords)
 
 
@@ -111,7 +115,7 @@ def _has_directions(field: Field) -> bool:
 
 
 def _loaded(data: Any, keywords: FillKeywords) -> Field:
-    field = load_field(data, keywords, fills=True)
+    field = load_field(data, keywords, fills=True, portable=True)
     if is_dict(data) and not keywords.get("season"):
         for name in (own for own in field.layout.names if field.data[own].size < data[own].size):
             text = (

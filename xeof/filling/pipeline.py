@@ -1,6 +1,6 @@
 """The stages of a fill together, and the fields that they make tile by tile."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,6 +8,7 @@ import numpy as np
 import xarray as xr
 
 from xeof.engine import Array, Blocks, PerCell, PerSample, PerValue, blend, hold
+from xeof.engine.device import is_portable
 from xeof.engine.tiles import Window
 from xeof.fields.labels import Maps
 from xeof.fields.layout import Layout, Part
@@ -58,7 +59,7 @@ class Pipeline:
     ) -> xr.Variable:
         """The blend of `work(tile, **operands)` over one variable's tiles."""
         lowrank, lattice = self.lowrank, Lattice.of(layout, part, self.tiling)
-        maps = lattice.maps(lowrank.maps[part.number]).copy()
+        maps = part.placed(lattice.maps(lowrank.maps[part.number])).copy()
         # A constant cell has no loadings. It keeps its value, and says nothing of its neighbours.
         maps[~maps[..., lowrank.n_fixed :].any(axis=-1)] = np.nan
         operands |= {
@@ -79,6 +80,16 @@ class _OnTile:
     unit: float
     log: bool
 
+    @property
+    def is_portable(self) -> bool:
+        return is_portable(self.work)
+
+    def likeness(self, windows: Sequence[Window]) -> Hashable:
+        """Tiles may be stacked if their cells are spaced alike."""
+        return tuple(
+            None if p is None else p.tobytes() for p in self.geometry.positions(windows)[1:]
+        )
+
     def __call__(
         self,
         windows: Sequence[Window],
@@ -89,7 +100,7 @@ class _OnTile:
     ) -> Array:
         unused = np.isnan(maps[..., 0])
         if unused.all():
-            return np.zeros(observed.shape, np.float32)
+            return np.zeros_like(observed, np.float32)
         values = np.log(np.where(unused, 1, observed)) if self.log else observed
         positions = self.geometry.positions(windows)
         return self.work(

@@ -8,7 +8,7 @@ from typing import ClassVar, Self, TypeVar
 
 import numpy as np
 
-from xeof.engine import Array
+from xeof.engine import Array, portable
 from xeof.filling.tiles.tile import Tile
 
 T = TypeVar("T")
@@ -40,7 +40,7 @@ class Stage(ABC):
 
     @abstractmethod
     def predict(self, tile: Tile) -> Array:
-        """What to add to the estimate at each value, in typical anomalies."""
+        """What to add to the estimate at each value, in typical anomalies. It must be portable."""
 
     @property
     @abstractmethod
@@ -56,6 +56,7 @@ Stages = tuple[Sequence[Stage], ...]
 """Those of each variable."""
 
 
+@portable
 def correct(tile: Tile, stages: Sequence[Stage]) -> Array:
     """What all the stages add. A fill, its rehearsals and `apply` all predict through this."""
     total = None

@@ -6,7 +6,8 @@ from itertools import pairwise
 
 import numpy as np
 
-from xeof.engine import Array
+from xeof.engine import Array, beside, on_device, to_host
+from xeof.engine.device import fused
 from xeof.engine.kernels import even_ranges
 from xeof.filling.kriging.covariance import Covariance
 from xeof.filling.tiles.tile import Positions, along
@@ -39,28 +40,31 @@ def krige(
     transform and its inverse per iteration, at most 4 (T + Y + X) operations per value.
     """
     bases = [None if p is None else _basis(tuple(np.diff(p).round(3))) for p in positions]
-    spectrum = covariance.spectrum([None if basis is None else basis[0] for basis in bases])
+    spectrum = covariance.spectrum([None if basis is None else basis[0] for basis in bases], values)
     largest = schedule.first_noise * float(np.vdot(spectrum, spectrum) / spectrum.sum())
     smallest = schedule.last_noise / float(np.mean(1 / spectrum))
     progress = np.linspace(0, 1, schedule.iterations) ** schedule.pace
     noises = (smallest * max(largest / smallest, 1) ** (1 - progress)).tolist()
-    vectors = {axis: basis[1] for axis, basis in enumerate(bases) if basis is not None}
+    vectors = {axis: beside(own[1], values) for axis, own in enumerate(bases) if own is not None}
+    wiener = _Wiener.of(vectors, spectrum, schedule.level_gain)
+    # A few images at a time stay in a processor's cache through all the steps.
+    pieces = 1 if on_device(values) else min(len(values), 1 + values.size // CACHED_VALUES)
     inertia = (1 - seen) * np.float32(schedule.momentum)
     target = values.copy()
-    estimate = _wiener(target, vectors, spectrum, noises[0], schedule.level_gain)
+    estimate = wiener(target, noises[0])
     previous = estimate.copy()
     for noise, following in pairwise(noises):
-        # A few images at a time stay in cache through all the steps.
-        for rows in even_ranges(len(values), min(len(values), 1 + values.size // CACHED_VALUES)):
+        for rows in even_ranges(len(values), pieces):
             arrays = (target, previous, estimate, values, seen, inertia)
-            _advance(following / noise, *(array[rows] for array in arrays))
+            _advance(np.float32(following / noise), *(array[rows] for array in arrays))
         previous = estimate
-        estimate = _wiener(target, vectors, spectrum, following, schedule.level_gain)
+        estimate = wiener(target, following)
     return estimate
 
 
+@fused
 def _advance(
-    ratio: float,
+    ratio: np.float32,
     target: Array,
     previous: Array,
     estimate: Array,
@@ -82,26 +86,42 @@ def _advance(
     target += estimate
 
 
-def _wiener(
-    values: Array, vectors: dict[int, Array], spectrum: Array, noise: float, flat: float
-) -> Array:
-    """Filter by S / (S + v)."""
+@dataclass(frozen=True)
+class _Wiener:
+    """The filter S / (S + v)."""
 
-    def gain(variances: Array) -> Array:
-        return variances / (variances + noise)
+    vectors: dict[int, Array]
+    spectrum: Array
+    edges: tuple[Array, ...]
+    """The spectrum along each axis, and last that of the finest scale. They are on the host."""
+    flat: float
 
-    level = gain(spectrum[-1, -1, -1])
-    edges = spectrum[:, 0, 0], spectrum[0, :, 0], spectrum[0, 0]
-    counts = [max(1, int(np.sum(gain(edge) > level + flat))) for edge in edges]
-    order = sorted(vectors, key=lambda axis: counts[axis] / len(edges[axis]))
-    filtered = values
-    for axis in order:
-        filtered = along(vectors[axis][:, : counts[axis]].T, filtered, axis)
-    filtered = filtered * (gain(spectrum[: counts[0], : counts[1], : counts[2]]) - level)
-    for axis in reversed(order):
-        filtered = along(vectors[axis][:, : counts[axis]], filtered, axis)
-    filtered += level * values
-    return filtered
+    @classmethod
+    def of(cls, vectors: dict[int, Array], spectrum: Array, flat: float) -> "_Wiener":
+        edges = spectrum[:, 0, 0], spectrum[0, :, 0], spectrum[0, 0], spectrum[-1, -1, -1:]
+        return cls(vectors, spectrum, to_host(edges), flat)
+
+    def __call__(self, values: Array, noise: float) -> Array:
+        def gain(variances: Array) -> Array:
+            return variances / (variances + noise)
+
+        *edges, (level,) = map(gain, self.edges)
+        counts = [max(1, int(np.sum(edge > level + self.flat))) for edge in edges]
+        order = sorted(self.vectors, key=lambda axis: counts[axis] / len(edges[axis]))
+        filtered = values
+        for axis in order:
+            filtered = along(self.vectors[axis][:, : counts[axis]].T, filtered, axis)
+        gains = gain(self.spectrum[: counts[0], : counts[1], : counts[2]]) - level
+        filtered = filtered * (gains if values.ndim == 3 else gains[:, None])
+        for axis in reversed(order):
+            filtered = along(self.vectors[axis][:, : counts[axis]], filtered, axis)
+        _add_scaled(level, values, filtered)
+        return filtered
+
+
+@fused
+def _add_scaled(factor: np.float32, values: Array, total: Array) -> None:
+    total += factor * values
 
 
 @lru_cache(64)

@@ -6,11 +6,12 @@ a level field, is free of their errors, which are large on short records.
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import zip_longest
 from typing import ClassVar, Self
 
 import numpy as np
 
-from xeof.engine import Array, thread_map
+from xeof.engine import Array, beside, thread_map, to_host
 from xeof.filling.kriging.covariance import Covariance, fit_covariance
 from xeof.filling.kriging.solver import Schedule, krige
 from xeof.filling.stages import HeldTile, Stage
@@ -81,9 +82,9 @@ class Kriging(Stage):
         return cls(terms), np.split(truth - columns @ weights, ends[:-1])
 
     def predict(self, tile: Tile) -> Array:
-        total = np.zeros_like(tile.residual)
+        total, basins = np.zeros_like(tile.residual), self._stacked_basins(tile.valid)
         for term in self.terms if tile.seen.any() else ():
-            for basin in self._basins(tile.valid):
+            for basin in basins:
                 seen, offset = tile.seen * basin, _offset(tile, term.background, basin)
                 values = (tile.zeroed - offset) * seen
                 change = krige(values, seen, tile.positions, term.covariance, term.schedule)
@@ -101,10 +102,19 @@ class Kriging(Stage):
     def describe(self) -> str:
         return ", ".join(f"{term.weight:.2f} about the {term.background}" for term in self.terms)
 
+    def _stacked_basins(self, valid: Array) -> list[Array]:
+        """The first basin of every tile of a stack, then the second of those that have one."""
+        each = map(self._basins, to_host(valid).reshape(-1, *valid.shape[-2:]))
+        ranks = zip_longest(*each, fillvalue=np.zeros(valid.shape[-2:], bool))
+        return [beside(np.stack(rank).reshape(valid.shape), valid) for rank in ranks]
+
     def _basins(self, valid: Array) -> Iterator[Array]:
         """The large bodies of cells that land divides, each with the small ones nearest to it."""
         from scipy import ndimage
 
+        if valid.all():
+            yield valid
+            return
         labels, count = ndimage.label(valid, np.ones((3, 3)))
         sizes = np.bincount(labels[valid], minlength=count + 1)
         large = sizes >= max(self.basin_share * valid.sum(), self.basin_cells)
@@ -140,8 +150,12 @@ def _weigh(columns: Array, truth: Array) -> tuple[Array, float]:
 def _offset(tile: Tile, background: str, cells: Array) -> Array:
     """The background minus the EOF estimate."""
     if background == "modes":
-        return np.zeros((1, 1, 1), np.float32)
+        return np.zeros_like(tile.residual, shape=())
     maps = -tile.maps
     fixed = maps[..., : tile.n_fixed]
-    fixed -= fixed[cells].mean(axis=0) if background == "level" else fixed
+    if background == "level":
+        share = cells / np.maximum(cells.sum(axis=(-2, -1), keepdims=True), 1)
+        fixed -= (fixed * share[..., None]).sum(axis=(-3, -2), keepdims=True)
+    else:
+        fixed[...] = 0
     return expand(tile.series, maps)

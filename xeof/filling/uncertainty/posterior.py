@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xeof.engine import Array, Blocks, Partial
+from xeof.engine import Array, Blocks, Partial, beside, portable
 from xeof.filling.lowrank.model import persistence
 from xeof.filling.lowrank.series import Factors
 from xeof.linalg.masked import pair_products, sample_equations, triangle, unpack
@@ -109,6 +109,7 @@ class CellPosterior:
         return values.map(_of_cells, pairs=pairs, prior=self.prior).cells[0]
 
 
+@portable
 def _of_cells(block: Array, pairs: Array, prior: Array) -> Partial:
     normal = unpack(pairs @ (block == block), len(prior))
     return Partial(cells=(_packed(np.linalg.inv(normal + np.diag(1 / prior))),))
@@ -116,4 +117,5 @@ def _of_cells(block: Array, pairs: Array, prior: Array) -> Partial:
 
 def _packed(covariances: Array) -> Array:
     first, second = triangle(covariances.shape[-1])
-    return (covariances[:, first, second] * np.where(first == second, 1, 2)).astype(np.float32)
+    counts = beside(np.where(first == second, 1, 2), covariances)
+    return (covariances[:, first, second] * counts).astype(np.float32)
