@@ -8,7 +8,6 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from functools import cache
-from pathlib import Path
 from typing import TypeVar
 
 from threadpoolctl import ThreadpoolController
@@ -46,8 +45,7 @@ def _blas() -> ThreadpoolController:
 def _allowed() -> int:
     """NumPy's threads. SciPy's BLAS may have been loaded after dask changed the environment."""
     found = _blas().lib_controllers
-    own = [blas for blas in found if Path(blas.filepath).parent.name == "numpy.libs"] or found
-    if own:
+    if own := [blas for blas in found if "numpy.libs" in blas.filepath] or found:
         return int(min(blas.num_threads or 1 for blas in own))
     # threadpoolctl cannot see every BLAS, such as Apple's.
     from dask.system import CPU_COUNT

@@ -169,7 +169,7 @@ class Layout(Labels):
 
     def per_cell(self, values: Sequence[Any] | Array) -> Array:
         """One value for each variable, repeated over its cells."""
-        return np.repeat(values, [len(part.valid) for part in self.parts])
+        return np.repeat(values, [len(part.valid) for part in self.parts], axis=0)
 
     def maps(
         self, columns: Array, dims: Sequence[str], long_name: str, units: str | None = "{}"

@@ -13,12 +13,15 @@ def sample_cells(
     Variables on one grid share site numbers, and are sampled at the same places.
     """
     chosen = []
-    for number in np.unique(grid):
-        cells = np.flatnonzero(usable & (grid == number))
-        sites = np.flatnonzero(np.bincount(site[cells]))
+    for number in range(grid.min(), grid.max() + 1):
+        own, present = usable & (grid == number), np.zeros(site.max() + 1, bool)
+        present[site[own]] = True
+        sites = np.flatnonzero(present)
         if len(sites) > count:
             strata = np.arange(count + 1) * len(sites) // count
-            cells = cells[np.isin(site[cells], sites[rng.integers(strata[:-1], strata[1:])])]
+            present[:] = False
+            present[sites[rng.integers(strata[:-1], strata[1:])]] = True
+        cells = np.flatnonzero(own & present[site])
         chosen.append(cells[np.argsort(site[cells], kind="stable")])
     return np.concatenate(chosen)
 
@@ -26,4 +29,5 @@ def sample_cells(
 def sample_areas(area: Array, grid: Array, cells: Array) -> Array:
     """The areas of the sampled cells, scaled so that each grid keeps its share of the weight."""
     own = grid[cells]
-    return area[cells] * np.bincount(grid, area)[own] / np.bincount(own, area[cells])[own]
+    whole = np.array([area @ (grid == number) for number in range(own.max(initial=0) + 1)])
+    return area[cells] * whole[own] / np.bincount(own, area[cells])[own]

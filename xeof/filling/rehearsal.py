@@ -70,12 +70,13 @@ class Rehearsal:
         columns = np.where(varies, np.arange(len(varies)), -1)
         wanted = request.holdout.points(len(varies))
         weight = wanted + 1e-6 * field.count if wanted.any() else field.count
-        patches, stacks, places = [], [], np.zeros((len(varies) + 1, 2), np.float32)
+        patches, stacks, places = [], [], np.zeros((2, len(varies) + 1), np.float32)
         for part in layout.parts:
             lattice = Lattice.of(layout, part, tiling)
             own = lattice.maps(xr.Variable(list(part.space), part.scatter(columns, -1, np.intp)))
             patches += choose_patches(part.number, own, lattice.geometry, weight)
-            places[own] = np.moveaxis((np.indices(own.shape[1:]) + 0.5), 0, -1) / own.shape[1:]
+            for axis, along in enumerate(np.indices(own.shape[1:], sparse=True)):
+                places[axis, own] = (along + 0.5) / along.size
             stacks.append(choose_columns(own, layout.samples.size))
         inside = np.concatenate([-1, *(patch.cells for patch in patches), *stacks], axis=None)
         extra = np.setdiff1d(inside, [-1, *sampled])
@@ -104,7 +105,7 @@ class Rehearsal:
             whole=Refitted(
                 np.zeros((1, 1), bool), replace(factors, maps=to_host(factors.maps[cells]))
             ),
-            places=places[cells],
+            places=places[:, cells].T,
         )
 
     @cached_property

@@ -110,7 +110,7 @@ class LowRank:
             with np.errstate(divide="ignore"):
                 own[logs] = np.log(own[logs].clip(0))
             own = np.where(np.isnan(own), [-np.inf, np.inf], own).astype(layout.dtype)
-            ends = PerCell(own[layout.per_cell(range(len(own)))])
+            ends = PerCell(layout.per_cell(own))
         series = layout.samples.sort(self.series).astype(layout.dtype)
         maps = PerCell(layout.columns(self.maps, layout.dtype, placed=True))
         return images.values.then(_fill_block, series=series, maps=maps, ends=ends)
