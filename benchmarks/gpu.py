@@ -3,6 +3,9 @@
 import os
 from functools import partial
 
+import numpy as np
+from scipy.ndimage import gaussian_filter
+
 import xeof
 from benchmarks.common import cloudy_field, holdout_cases, rmse, table, timed
 from xeof.engine.device import cupy
@@ -17,10 +20,12 @@ CALLS = {
 
 
 def blur(values, sigma, mode):
-    """SciPy would take minutes over the largest field."""
-    from cupyx.scipy.ndimage import gaussian_filter
-
-    return gaussian_filter(cupy().asarray(values), sigma, mode=mode).get()
+    """SciPy's `gaussian_filter`, which would take minutes, as products on the GPU."""
+    values = cupy().asarray(values)
+    for axis, width in enumerate(np.broadcast_to(sigma, values.ndim)):
+        matrix = gaussian_filter(np.eye(values.shape[axis], dtype="f4"), (width, 0), mode=mode)
+        values = np.moveaxis(np.tensordot(cupy().asarray(matrix), values, (1, axis)), 0, axis)
+    return values.get()
 
 
 def on_gpu(call, field):

@@ -74,7 +74,10 @@ def is_portable(kernel: Any) -> bool:
 
 
 def fused(function: Function) -> Function:
-    """On a GPU, make one pass of an elementwise function whose last argument is an array."""
+    """On a GPU, make one pass of an elementwise function whose last argument is an array.
+
+    It may use operators, also in place, but none of NumPy's functions.
+    """
     compiled = cache(lambda: cupy().fuse(function))
 
     @wraps(function)

@@ -73,16 +73,16 @@ def _advance(
     inertia: Array,
 ) -> None:
     """In place: z becomes y + q (y + z - 2 x) where y is seen, and else x + m (q (x - z) + dx)."""
-    excess = estimate - target
-    excess *= ratio
-    ahead = np.subtract(estimate, previous, out=previous)
-    ahead += excess
-    ahead *= inertia
-    np.subtract(values, estimate, out=target)
-    target *= 1 + ratio
-    target -= excess
+    target -= estimate
+    target *= ratio
+    previous -= estimate
+    previous += target
+    previous *= inertia
+    misfit = values - estimate
+    misfit *= 1 + ratio
+    target += misfit
     target *= seen
-    target += ahead
+    target -= previous
     target += estimate
 
 
