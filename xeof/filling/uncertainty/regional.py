@@ -53,7 +53,7 @@ def draw(field: Uncertain, limits: Limits, seed: int, member: int) -> xr.Variabl
         operands = {
             "geometry": lattice.geometry,
             "values": PerValue(lattice.field(whole / field.unit)),
-            "drawn": PerValue(lattice.field(field.error > 0)),
+            "noise": PerValue(lattice.field((change.fillna(0) / field.unit).astype(np.float32))),
         }
         joined = lattice.variable(blend(lattice.geometry.tiles(), correlation.seams, operands))
         change = change + joined.astype(change.dtype) * field.unit

@@ -9,47 +9,83 @@ from xeof.engine import Array
 from xeof.engine.tiles import Window
 from xeof.filling.tiles.geometry import Geometry
 
+Pair = Sequence[tuple[slice, ...]]
+"""The slices of some cells, and of their neighbours on one side."""
+
 
 @dataclass(frozen=True)
 class Seams:
     sweeps: int = 12
     screening: float = 0.1
     """The correction fades over about one over the root of this many cells."""
+    pooled: float = 3
+    """The tile's steps count as this many of those between any two cells."""
+    trust: float = 0.2
+    """What a step inside a gap counts for, beside an observed one."""
 
     def __call__(
-        self, windows: Sequence[Window], geometry: Geometry, values: Array, drawn: Array
+        self, windows: Sequence[Window], geometry: Geometry, values: Array, noise: Array
     ) -> Array:
-        """What to add to the `drawn` values of a tile. Cost: about 8 operations a sweep and value.
+        """What to add to a tile's `values`, of which `noise` was drawn, and is 0 where observed.
 
         The steps across a gap's edge are spread into the gap by Jacobi sweeps of a screened Poisson
-        equation. That is scaled to leave them as large as the steps between observations.
+        equation. That is scaled to leave them as large as the same cells' steps at other times.
+        The variance that it takes from the noise is put back, in a smooth form that is 0 at the
+        edge. Cost: about 16 operations a sweep and value.
         """
         known, positions = values == values, geometry.positions(windows)
-        seen, axes = known & ~drawn, [axis for axis in (1, 2) if positions[axis] is not None]
+        drawn, axes = known & (noise != 0), [axis for axis in (1, 2) if positions[axis] is not None]
         pairs = [[(slice(None),) * axis + (s,) for s in np.s_[:-1, 1:]] for axis in axes]
         pairs += [pair[::-1] for pair in pairs]
-        pull, links, change = np.zeros((3, *values.shape), np.float32)
-        edges, observed = [], [np.zeros(0)]
+        pull, links = np.zeros((2, *values.shape), np.float32)
+        edges = []
         for own, other in pairs:
-            step, edge = values[other] - values[own], drawn[own] & seen[other]
-            pull[own] += np.where(edge, step, 0)
-            links[own] += known[other]
-            edges.append((own, edge, step[edge].astype(float)))
-            observed.append(step[seen[own] & seen[other]].astype(float))
-        if not pull.any() or not (steps := np.concatenate(observed)).size:
-            return change
+            both = known[own] & known[other]
+            weight = ~(drawn[own] | drawn[other]) + self.trust * (drawn[own] & drawn[other])
+            step, size = self._steps(values[other] - values[own], both, weight)
+            edge = both & drawn[own] & ~drawn[other]
+            pull[own] += step * edge
+            links[own] += both
+            edges.append((own, edge, step[edge], np.broadcast_to(size, edge.shape)[edge]))
+        if not pull.any():
+            return pull
         share = drawn / (links + np.float32(self.screening))
-        for _ in range(self.sweeps):
-            total = pull.copy()
-            for own, other in pairs:
-                total[own] += change[other]
-            change = total * share
-        across = np.concatenate([step for *_, step in edges])
-        moved = np.concatenate([change[own][edge] for own, edge, _ in edges], dtype=float)
+        change = self._spread(pull, share, pairs)
+        across = np.concatenate([step / size for *_, step, size in edges], dtype=float)
+        moved = np.concatenate([change[own][at] / size for own, at, _, size in edges], dtype=float)
         factors = np.linspace(0, 1.3, 27)
         left = across @ across - 2 * factors * (across @ moved) + factors**2 * (moved @ moved)
-        wanted = max(np.mean(steps**2) * len(across), left.min())
-        return change * np.float32(np.interp(-wanted, -np.minimum.accumulate(left), factors))
+        wanted = max(len(across), left.min())
+        change *= np.float32(np.interp(-wanted, -np.minimum.accumulate(left), factors))
+        smooth = self._spread(noise + change, share, pairs)
+        return change + smooth * _restoring(noise, noise + change, smooth)
+
+    def _steps(self, step: Array, known: Array, weight: Array) -> tuple[Array, Array]:
+        """The steps less their mean in time, such as a coast's, and their size off the edges."""
+        step, weight = np.where(known, step, 0), known * weight
+        step = (step - step.sum(axis=0) / np.maximum(known.sum(axis=0), 1, dtype="f4")) * known
+        squares, count = (step**2 * weight).sum(axis=0), weight.sum(axis=0)
+        usual = squares.sum() / max(count.sum(), 1) + 1e-12
+        return step, np.sqrt((squares + self.pooled * usual) / (count + self.pooled))
+
+    def _spread(self, source: Array, share: Array, pairs: Sequence[Pair]) -> Array:
+        found = np.zeros_like(source)
+        for _ in range(self.sweeps):
+            total = source.copy()
+            for own, other in pairs:
+                total[own] += found[other]
+            found = total * share
+        return found
+
+
+def _restoring(before: Array, after: Array, more: Array) -> Array:
+    """For each image, the a >= 0 that gives `after + a more` the sum of squares of `before`."""
+    old, new, cross, own = (
+        np.einsum("tyx,tyx->t", one, other, dtype=float)
+        for one, other in ((before, before), (after, after), (after, more), (more, more))
+    )
+    root = np.sqrt(cross**2 + own * np.maximum(old - new, 0))
+    return ((root - abs(cross)) / (own + 1e-300)).astype(np.float32)[:, None, None]
 
 
 SEAMS = Seams()
