@@ -76,7 +76,7 @@ class Calibration:
     @cached_property
     def variance(self) -> tuple[Variance, ...]:
         own = self.rehearsal
-        kinds = own.clouds, own.blackouts, own.long_gaps, own.scarce_cells
+        kinds = own.clouds, own.blackouts, own.long_gaps, *own.scarce_cells
         return self._variance(kinds, self.pipeline.stages, alone=False)
 
     def correlation(self) -> tuple[Correlation, ...]:
@@ -170,7 +170,8 @@ class Calibration:
             residual = float(np.mean(np.concatenate(own) ** 2)) if own else 1.0
             maps = part.gather(lowrank.maps[part.number]) / unit
             series = self.rehearsal.whole.factors.series
-            found.append(CellPosterior.of(series, maps, lowrank.n_fixed, residual))
+            n_levels = lowrank.n_fixed - lowrank.cycles.size
+            found.append(CellPosterior.of(series, maps, n_levels, residual))
         return found
 
     @cached_property

@@ -11,6 +11,8 @@ LONG = 4
 """A run of gaps is long if it has this many times the median run's length."""
 NEARLY_EMPTY, SCARCE = 0.03, 1 / 3
 """An image or a cell with under these shares of the typical one's observations is hard to fill."""
+FEW = 16
+"""Scarce cells with fewer observations are rehearsed apart, or a coast would outnumber them."""
 LEAST_SHARE = 0.02
 """Long runs that hold under this share of the gaps are the tail of ordinary clouds."""
 MOST_HIDDEN, THINNED_SHARE, FEWEST_THINNED = 0.5, 0.08, 8
@@ -23,7 +25,7 @@ class HardGaps:
     seen: Array
     long: Array
     scarce: Array
-    """By cell."""
+    """(2, cell): those with under `FEW` observations, and the others."""
 
     @classmethod
     def of(cls, seen: Array) -> "HardGaps":
@@ -35,7 +37,7 @@ class HardGaps:
         long = lengths >= LONG * (np.median(lengths[starts]) if starts.any() else 1)
         long &= long.sum() > LEAST_SHARE * gaps.sum()
         empty = per_row < NEARLY_EMPTY * (per_row @ per_row.astype(float)) / per_row.sum()
-        return cls(seen, long | (gaps & empty[:, None]), scarce)
+        return cls(seen, long | (gaps & empty[:, None]), scarce & [count < FEW, count >= FEW])
 
     def widened(self, forward: bool, rng: Generator) -> Array:
         """The observations that the long gaps would cover if each were half as long again.
@@ -50,16 +52,16 @@ class HardGaps:
             held &= rng.random((len(held), 1)) < MOST_HIDDEN / 2 / share
         return held & (self.seen & ~held).any(axis=0)
 
-    def thinned(self, site: Array, rng: Generator) -> Array:
-        """What some well-seen cells would lose if they had the gaps of scarce ones."""
-        held, donors = np.zeros_like(self.seen), np.flatnonzero(self.scarce)
+    def thinned(self, like: Array, site: Array, rng: Generator) -> Array:
+        """What some well-seen cells would lose if they had the gaps of the cells `like`."""
+        held, donors = np.zeros_like(self.seen), np.flatnonzero(like)
         if not donors.size:
             return held
         sites, column = np.unique(site, return_inverse=True)
         share = np.clip(FEWEST_THINNED / len(sites), THINNED_SHARE, 0.2)
         luck, choice = rng.random((2, len(sites)))[:, column]
         donors = donors[np.argsort(site[donors], kind="stable")]
-        for cell in np.flatnonzero((luck < share) & ~self.scarce):
+        for cell in np.flatnonzero((luck < share) & ~self.scarce.any(axis=0)):
             given = np.flatnonzero(self.seen[:, donors[int(choice[cell] * len(donors))]])
             own = np.flatnonzero(self.seen[:, cell])
             # The next observation stands in for one that the cell itself lacks.

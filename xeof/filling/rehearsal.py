@@ -170,10 +170,11 @@ class Rehearsal:
         return self._fits([held for held in holdouts if held.any()])
 
     @cached_property
-    def scarce_cells(self) -> list[Refitted]:
-        """A fit in which some cells are seen as seldom as the record's scarce ones, if any."""
-        held = self.hard_gaps.thinned(self.site, np.random.default_rng([self.seed, 5]))
-        return self._fits([held] if held.any() else [])
+    def scarce_cells(self) -> list[list[Refitted]]:
+        """For each kind of scarce cell, a fit in which others are seen as seldom, if it has any."""
+        hard, rng = self.hard_gaps, np.random.default_rng([self.seed, 5])
+        holdouts = (hard.thinned(like, self.site, rng) for like in hard.scarce)
+        return [self._fits([held] if held.any() else []) for held in holdouts]
 
     def under(self, holdout: Holdout) -> list[HeldTile]:
         """Tiles with that holdout hidden, or else clouds if it misses every patch."""

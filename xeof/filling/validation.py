@@ -139,7 +139,7 @@ def for_all_gaps(
         return tuple(scores)
     rehearsed = [
         scores_of(calibration.left(folds, calibration.pipeline.stages), rehearsal.units)
-        for folds in (rehearsal.long_gaps, rehearsal.scarce_cells)
+        for folds in (rehearsal.long_gaps, *rehearsal.scarce_cells)
     ]
     for part, score in zip(calibration.layout.parts, scores, strict=True):
         own = np.flatnonzero((sampled >= part.cells.start) & (sampled < part.cells.stop))
@@ -156,7 +156,7 @@ def for_all_gaps(
                 gaps.shape
             )
         square = score.rmse**2
-        for kind, found in zip((hard.long[:, own], hard.scarce[own]), rehearsed, strict=True):
+        for kind, found in zip((hard.long[:, own], *hard.scarce[:, own]), rehearsed, strict=True):
             if found[part.number].points:
                 # A rehearsal that finds them easier than clouds has only met calmer cells.
                 share = np.sum(gaps & kind) / max(gaps.sum(), 1)

@@ -28,7 +28,7 @@ class UnknownMaps:
 
     terms: Sequence[int]
     cell_covariance: xr.Variable
-    """(pair, *space): that of the coefficients of those terms."""
+    """(pair + 1, *space): that of the coefficients of those terms, and the others' variance."""
     constant_variance: xr.Variable
     """(*space): that of a cell which is filled with the one value that it has always shown."""
 

@@ -24,7 +24,7 @@ class Unknown:
     cycles: Array
     """(row, mode): the variances of the leading modes' cycles."""
     cells: Array
-    """(y, x, pair)."""
+    """(y, x, pair + 1)."""
     terms: Sequence[int]
     """Those that `cells` is about."""
 
@@ -102,7 +102,8 @@ def _of_images(covariances: Array, modes: Array) -> Array:
 
 
 def _of_cells(unknown: Unknown, series: Array) -> Array:
-    return expand(pair_products(series[:, unknown.terms].T).T, unknown.cells)
+    pairs = pair_products(series[:, unknown.terms].T).T
+    return expand(np.pad(pairs, [(0, 0), (0, 1)], constant_values=1), unknown.cells)
 
 
 def _log(variances: Array) -> Array:

@@ -82,36 +82,47 @@ class CellPosterior:
     """Of each cell's coefficients: its mean, its cycles and its loadings."""
 
     terms: Sequence[int]
-    """Those that differ most between the cells."""
+    """Those that hold the most variance."""
     prior: Array
-    """How much they do, as variances."""
+    """The variances of their coefficients."""
     noise: float
+    rest: Array
+    """The variance that each of the other modes holds, over that of the residuals."""
+    residual: float
 
     @classmethod
-    def of(cls, series: Array, maps: Array, n_fixed: int, residual: float) -> "CellPosterior":
-        """`maps` are (cell, term), and `residual` is the variance that all the terms leave."""
-        prior, squares = maps.var(axis=0) + 1e-9, np.mean(series**2, axis=0)
+    def of(cls, series: Array, maps: Array, n_levels: int, residual: float) -> "CellPosterior":
+        """`maps` are (cell, term), and `residual` is the variance that all the terms leave.
+
+        The first `n_levels` vary about their mean over the cells. Loadings and cycles are taken to
+        vary about 0, since one or two observations can move them that far.
+        """
+        prior = np.append(maps[:, :n_levels].var(axis=0), (maps[:, n_levels:] ** 2).mean(axis=0))
+        prior, residual = prior + 1e-9, residual + 1e-9
+        held = prior * np.mean(series**2, axis=0)
         # The covariances of a short record must not be larger than twice the field.
         count = min(MOST_TERMS, int((np.sqrt(1 + 16 * len(series)) - 1) / 2))
-        terms = np.sort(np.argsort(-prior * squares, kind="stable")[:count])
-        rest = np.setdiff1d(np.arange(n_fixed, len(prior)), terms)
-        return cls(
-            terms.tolist(), prior[terms], float(residual + prior[rest] @ squares[rest]) + 1e-9
-        )
+        terms = np.sort(np.argsort(-held, kind="stable")[:count])
+        rest = held[np.setdiff1d(np.arange(n_levels, len(prior)), terms)]
+        noise = float(residual + rest.sum())
+        return cls(terms.tolist(), prior[terms], noise, rest / residual, residual)
 
     def covariance(self, values: Blocks, series: Array) -> Array:
-        """(cell, pair): (P^-1 + V' M V / noise)^-1, with V the series at the observed rows M.
+        """(cell, pair + 1): (P^-1 + V' M V / noise)^-1, with V the series at the observed rows M.
 
         It is large in a cell that is seldom seen, and at times unlike any that the cell was seen
-        at. Cost: m^2 / 2 per value and m^3 per cell, for m terms.
+        at. The last column is what is unknown of the `rest`, as if their series were orthogonal
+        over M. Cost: m^2 / 2 per value and m^3 per cell, for m terms.
         """
         pairs = pair_products(series[:, self.terms].T.astype(np.float64)) / self.noise
-        return values.map(_of_cells, pairs=pairs, prior=self.prior).cells[0]
+        return values.map(_of_cells, pairs=pairs, posterior=self).cells[0]
 
 
-def _of_cells(block: Array, pairs: Array, prior: Array) -> Partial:
-    normal = unpack(pairs @ (block == block), len(prior))
-    return Partial(cells=(_packed(np.linalg.inv(normal + np.diag(1 / prior))),))
+def _of_cells(block: Array, pairs: Array, posterior: CellPosterior) -> Partial:
+    seen, prior, rest = block == block, posterior.prior, posterior.rest
+    leading = np.linalg.inv(unpack(pairs @ seen, len(prior)) + np.diag(1 / prior))
+    others = posterior.residual * (rest / (1 + np.outer(seen.sum(axis=0), rest))).sum(axis=1)
+    return Partial(cells=(np.column_stack([_packed(leading), others.astype(np.float32)]),))
 
 
 def _packed(covariances: Array) -> Array:
