@@ -247,3 +247,11 @@ def test_modes_that_are_not_eigenvectors_of_a_covariance_are_refused():
         fitted("pca")[1].rotate().significance()
     with pytest.raises(ValueError, match="center=True"):
         ocean().eof.pca(2, center=False).significance()
+
+
+def test_the_lost_mean_of_very_red_noise_is_not_taken_for_a_change_of_variance():
+    values = red_noise(60, 600, 0.9).values.astype("f4")
+    values -= values.mean(axis=0)
+    assert envelope(values).std() > 0.05
+    rng = np.random.default_rng(0)
+    assert Surrogates.of(values, np.ones(59), Terms(np.zeros(60, int)), rng).size.std() < 0.02

@@ -85,7 +85,7 @@ class RedNoise:
         anomalies, found by conjugate gradients for all cells at once.
         """
         values, seen = split_gaps(anomalies.astype(np.float64))
-        fresh = self.complete(np.full_like(values, np.nan), rng)
+        fresh = self.complete(np.full_like(values, np.nan), rng) - self.level
         design = design / np.maximum(np.linalg.norm(design, axis=0), 1e-300)
         inverse = self._inverse_covariance(seen)
         residual = direction = design.T @ inverse(fresh - values)
@@ -121,10 +121,10 @@ class RedNoise:
         return multiply
 
     def covariance(self) -> Array:
-        """The (sample, sample) covariance of the red parts, over all cells, up to a factor."""
+        """The (sample, sample) covariance over all cells, up to a factor."""
         memory, white = MODELS[self.model].T
-        memories, which = np.unique(memory, return_inverse=True)
-        power = np.bincount(which, self.size**2 * (1 - white))
+        memories, which = np.unique([memory, 0 * white], return_inverse=True)
+        power = np.bincount(which.ravel(), (self.size**2 * [1 - white, white]).ravel())
         run = np.cumsum(np.append(0, np.isinf(self.steps)))
         time = np.cumsum(np.append(0, np.nan_to_num(self.steps, posinf=0)))
         lags = np.where(run[:, None] == run, np.abs(time[:, None] - time), np.inf)

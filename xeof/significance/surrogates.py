@@ -42,12 +42,13 @@ class Surrogates:
         """Prepare surrogates of (sample, cell) anomalies, from which `terms` have been removed."""
         from scipy.fft import dct
 
-        design, size = terms.span(), envelope(observed).astype(np.float32)
+        design = terms.span()
+        size = _size(observed, steps, design, rng)
         gappy, short = np.isnan(observed).any(), len(observed) <= MOST_SAMPLES_FOR_OWN_WAVES
         steady, waves = observed / size, None
         if gappy or short:
             some = steady if gappy else steady[:, :: -(-steady.shape[1] // CELLS_FOR_WAVES)]
-            noise, restored = _fit_noise(some, steps, terms, design / size, rng)
+            noise, restored = _fit_noise(some, steps, terms, design, size, rng)
             steady = noise.complete(restored, rng).astype(np.float32) if gappy else steady
             waves = _waves(size * noise.covariance() * size.T, design) if short else None
         amplitudes = (
@@ -80,8 +81,27 @@ class Surrogates:
         return field * np.sqrt(self.squares / np.maximum(_squares(field), 1e-30))
 
 
+def _size(observed: Array, steps: Array, design: Array, rng: np.random.Generator) -> Array:
+    """The `envelope` of the noise as it was before it lost its baseline.
+
+    Steady red noise, less its mean, is largest at the ends of the record. So wherever the anomalies
+    show a change, what the baseline took and the envelope are found in turn, each given the other.
+    """
+    size, whole = envelope(observed), observed
+    for _ in range(RESTORATIONS if np.ptp(size) else 0):
+        noise = RedNoise.fit(whole / size, steps, rng)
+        whole = size * noise.restore(observed / size, design / size, rng)
+        size = envelope(whole)
+    return size.astype(np.float32)
+
+
 def _fit_noise(
-    observed: Array, steps: Array, terms: Terms, design: Array, rng: np.random.Generator
+    observed: Array,
+    steps: Array,
+    terms: Terms,
+    design: Array,
+    size: Array,
+    rng: np.random.Generator,
 ) -> tuple[RedNoise, Array]:
     """The model of each cell, and the anomalies that it was fitted to.
 
@@ -90,8 +110,11 @@ def _fit_noise(
     """
     noise, restored = RedNoise.fit(observed, steps, rng), observed
     values_per_term = np.isfinite(observed).mean() * len(design) / design.shape[1]
-    for _ in range(0 if terms.is_mean or values_per_term > AMPLE_PER_TERM else RESTORATIONS):
-        restored = noise.restore(observed, design, rng)
+    # The model has a level of its own, which stands for the mean only if the noise is steady.
+    is_level = terms.is_mean and not np.ptp(size)
+    ample = not terms.is_mean and values_per_term > AMPLE_PER_TERM
+    for _ in range(0 if is_level or ample else RESTORATIONS):
+        restored = noise.restore(observed, design / size, rng)
         noise = RedNoise.fit(restored, steps, rng)
     return noise, restored
 
