@@ -161,7 +161,9 @@ def test_errors_are_alike_at_all_levels(filler, alike):
     real = truth.weighted(result.weights * box).mean(["depth", "lat", "lon"])
     assert_honest(band["value"], band["error"], real, True)
     means = result.sample(12).weighted(result.weights * box).mean(["depth", "lat", "lon"])
-    assert (means.std("member", ddof=1) / band["error"]).median() == pytest.approx(1, abs=0.15)
+    # Members are joined to the observations, so their mean is not quite the fill.
+    departures = np.sqrt(((means - band["value"]) ** 2).mean("member"))
+    assert (departures / band["error"]).median() == pytest.approx(1, abs=0.15)
 
 
 @pytest.mark.parametrize("sign", [1, -1])
@@ -187,6 +189,26 @@ def test_ensembles_have_the_observed_texture_in_gaps_of_any_size():
     observed = (gappy.diff("lon") ** 2).mean()
     for own in (steps.where(gaps == 2), steps.where(gaps == 1), steps[10:14]):
         assert np.sqrt(own.mean() / observed) == pytest.approx(1, abs=0.3)
+
+
+@FILLERS
+def test_ensembles_keep_their_spread_and_the_steps_that_are_always_there(filler):
+    rng, shape = np.random.default_rng(5), (40, 20, 20)
+    terrain = 5 * rng.standard_normal(shape[1:])
+    truth = grid(terrain + smooth_noise(rng, shape, (0.7, 2, 2)))
+    result = filler(truth.where(~clouds(rng, *shape, 0.4)))
+    scores = ((result.sample(4) - result.filled) / result.error).where(result.was_filled)
+    assert np.sqrt((scores**2).mean()) == pytest.approx(1, abs=0.15)
+    assert np.sqrt(scores.var("member", ddof=1).mean()) == pytest.approx(1, abs=0.15)
+
+
+def test_the_rarest_cells_are_rehearsed_apart_from_a_coast():
+    rng = np.random.default_rng(0)
+    seen = rng.random((400, 200)) < np.repeat([0.01, 0.15, 0.9], [3, 40, 157])
+    hard = HardGaps.of(seen)
+    assert hard.scarce.sum(axis=1).tolist() == [3, 40]
+    held = hard.thinned(hard.scarce[0], np.arange(200), rng)
+    assert 0 < (seen & ~held).sum(axis=0)[held.any(axis=0)].max() <= seen[:, :3].sum(axis=0).max()
 
 
 def test_long_gaps_are_rehearsed_by_widening_them():

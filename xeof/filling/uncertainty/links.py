@@ -16,6 +16,9 @@ from xeof.filling.uncertainty.correlation_fit import (
     image_sums,
 )
 
+TYPICAL, UNLIKE = 0.25, 0.01
+"""An image counts whole if that share of the gaps lies in emptier ones, and else at least this."""
+
 
 def correlations(
     rehearsal: Rehearsal,
@@ -39,6 +42,7 @@ def correlations(
         correlation_root(pooled[:, stack.T].reshape(-1, len(stack))) if stack.size else None
         for stack in rehearsal.stacks
     ]
+    misses[0] = misses[0] * np.sqrt(_likeness(rehearsal))[:, None]
     fitted = {}
     for group in set(groups):
         larger, first = of_group(rehearsal.long_gaps, group), list(groups).index(group)
@@ -60,6 +64,20 @@ def correlations(
         Correlation(fitted[group][0], fitted[group][1], root, row)
         for group, root, row in zip(groups, layers, between, strict=True)
     )
+
+
+def _likeness(rehearsal: Rehearsal) -> Array:
+    """For each image under rehearsed clouds, up to 1: how many real gaps lie in images as empty.
+
+    One cloud on another can leave less than the record ever shows. The few such images err as a
+    whole, and would set the error of every mean.
+    """
+    real = rehearsal.coverage(np.zeros(1, bool))
+    gaps = (1 - real) * (real > 0) + 1e-9
+    left = [rehearsal.coverage(own.held)[own.held.any(axis=1)] for own in rehearsal.clouds]
+    order = np.argsort(real)
+    share = np.interp(np.concatenate(left), real[order], gaps[order].cumsum() / gaps.sum(), left=0)
+    return np.clip(share / TYPICAL, UNLIKE, 1)
 
 
 def _extent(rehearsal: Rehearsal, variable: int) -> list[float] | None:
