@@ -14,7 +14,7 @@ __version__ = "14.2.0"
 CARD_BYTES = 2**27
 """So small that the tests' fields take several slices and stacks."""
 FUNCTIONS = """
-    hsplit diag inv
+    hsplit diag inv pad sign
     abs all any broadcast_to clip concatenate count_nonzero empty_like
     expand_dims flatnonzero full_like hstack isin isnan logical_not max mean min moveaxis
     nan_to_num nanmax nanmin ones_like reshape result_type searchsorted solve squeeze stack sum svd
