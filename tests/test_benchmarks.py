@@ -35,7 +35,7 @@ def test_speed_has_no_table_that_needs_records(run, monkeypatch, capsys):
 
 
 @pytest.mark.parametrize("folder_exists", [False, True])
-@pytest.mark.parametrize("name", ["accuracy", "errors", "speed_records"])
+@pytest.mark.parametrize("name", ["accuracy", "gaps", "speed_records"])
 def test_a_benchmark_fails_without_its_records(run, tmp_path, name, folder_exists):
     if folder_exists:
         (tmp_path / "records").mkdir()

@@ -197,9 +197,12 @@ def test_ensembles_keep_their_spread_and_the_steps_that_are_always_there(filler)
     terrain = 5 * rng.standard_normal(shape[1:])
     truth = grid(terrain + smooth_noise(rng, shape, (0.7, 2, 2)))
     result = filler(truth.where(~clouds(rng, *shape, 0.4)))
-    scores = ((result.sample(4) - result.filled) / result.error).where(result.was_filled)
+    members = result.sample(8).where(result.was_filled)
+    scores = (members - result.filled) / result.error
     assert np.sqrt((scores**2).mean()) == pytest.approx(1, abs=0.15)
-    assert np.sqrt(scores.var("member", ddof=1).mean()) == pytest.approx(1, abs=0.15)
+    # The truth should differ from a member as another member does.
+    apart = [np.sqrt(((members[1:] - own) ** 2).mean()) for own in (members[0], truth)]
+    assert apart[0] == pytest.approx(apart[1], rel=0.15)
 
 
 def test_the_rarest_cells_are_rehearsed_apart_from_a_coast():
