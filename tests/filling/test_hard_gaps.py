@@ -201,7 +201,7 @@ def test_ensembles_keep_their_spread_and_the_steps_that_are_always_there(filler)
     scores = (members - result.filled) / result.error
     assert np.sqrt((scores**2).mean()) == pytest.approx(1, abs=0.15)
     # The truth should differ from a member as another member does.
-    apart = [np.sqrt(((members[1:] - own) ** 2).mean()) for own in (members[0], truth)]
+    apart = [float(((members[1:] - own) ** 2).mean()) ** 0.5 for own in (members[0], truth)]
     assert apart[0] == pytest.approx(apart[1], rel=0.15)
 
 
