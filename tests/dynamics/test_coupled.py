@@ -120,6 +120,15 @@ def test_unrelated_red_noise_is_seldom_called_coupled(gappy, longest, monkeypatc
     assert np.mean(chances) == pytest.approx(0.525, abs=0.08)
 
 
+def test_a_shared_event_is_not_taken_for_a_change_of_variance():
+    rng, event = np.random.default_rng(0), 5 * np.exp(-(((np.arange(60)[:, None] - 40) / 4) ** 2))
+    pair = event * rng.standard_normal((2, 1, 80)) + rng.standard_normal((2, 60, 80))
+    one, other = pair - pair.mean(axis=1, keepdims=True)
+    one[rng.random(one.shape) < 0.2] = np.nan
+    test = CouplingTest(one, other, (6, 6), np.ones(59), Terms(np.zeros(60, int)), False)
+    assert test.p_values(1, 99, 0)[0] <= 0.02
+
+
 def test_a_fill_knows_nothing_of_the_other_field():
     left, right = under_the_same_clouds([red_field(40, (5, 6), 0.7, seed) for seed in (0, 1)])
     one, other = (left.eof.mca(own, 30).left.reconstruct() for own in (right, right[:, ::-1] ** 2))

@@ -61,9 +61,8 @@ class FilledResult(Result[Data], of=FilledFit):
         """The EOF stage's held-out `mask` and the `rmse` of each `trial`, with choices as attrs.
 
         The attribute `rmse` is that of the whole fill. It counts long gaps and scarce cells by
-        their shares of the gaps, and `holdout_rmse` is then that under clouds alone.
-        For a Dataset the names end in the
-        variable's, as in `rmse_u`.
+        their shares of the gaps, and `holdout_rmse` is then that under clouds alone. For a Dataset
+        the names end in the variable's, as in `rmse_u`.
         """
         field = self.fit.field
         return self.fit.validation.labelled(self.fit.layout, field.held_out if field else None)

@@ -37,13 +37,22 @@ class Surrogates:
 
     @classmethod
     def of(
-        cls, observed: Array, steps: Array, terms: Terms, rng: np.random.Generator
+        cls,
+        observed: Array,
+        steps: Array,
+        terms: Terms,
+        rng: np.random.Generator,
+        unrelated: bool = True,
     ) -> "Surrogates":
-        """Prepare surrogates of (sample, cell) anomalies, from which `terms` have been removed."""
+        """Prepare surrogates of (sample, cell) anomalies, from which `terms` have been removed.
+
+        Unless the cells are taken to be `unrelated`, they cannot tell a change of variance from a
+        large value of a mode, and no envelope is fitted.
+        """
         from scipy.fft import dct
 
         design = terms.span()
-        size = _size(observed, steps, design, rng)
+        size = _size(observed, steps, design, rng) if unrelated else np.ones_like(observed[:, :1])
         gappy, short = np.isnan(observed).any(), len(observed) <= MOST_SAMPLES_FOR_OWN_WAVES
         steady, waves = observed / size, None
         if gappy or short:

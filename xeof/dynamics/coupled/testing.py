@@ -66,7 +66,7 @@ class CouplingTest:
             series = series[:, np.nan_to_num(series).any(axis=0)]
         else:
             series = self._leading(self.turned, 0)
-        own = Surrogates.of(series, self.steps, self.terms, rng)
+        own = Surrogates.of(series, self.steps, self.terms, rng, unrelated=False)
         y, terms = (
             dct(other, axis=0, norm="ortho") if own.waves is None else own.waves.T @ other
             for other in (self._leading(self.held, 1), orth(self.terms.span()))
