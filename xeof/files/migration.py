@@ -12,7 +12,13 @@ import xarray as xr
 Json = dict[str, Any]
 
 TILING_1 = dict(
-    side=112, unrelated_cells=1024, span=72, longest_span=256, overlap=24, even_within=0.1
+    side=112,
+    unrelated_cells=1024,
+    span=72,
+    longest_span=256,
+    overlap=24,
+    even_within=0.1,
+    most_nodes=0,
 )
 SCALES_1 = {
     "memories": [1e-3, 1, 3, 10, 30, 300],
@@ -143,7 +149,7 @@ class _Format1:
 
     def stages(self, by_variable: list[list[Json]]) -> list[list[Json]]:
         return [
-            [KRIGING_1 | {"kind": "kriging", "terms": list(map(_term, terms))}]
+            [KRIGING_1 | {"kind": "kriging", "gain": None, "terms": list(map(_term, terms))}]
             if self.settings["method"] == "fill"
             else []
             for terms in by_variable
@@ -204,6 +210,8 @@ def _term(old: Json) -> Json:
     covariance = {"weights": old["variances"], "stretch": old["stretch"], "nugget": 1e-4}
     return old | {
         "covariance": covariance | {"scales": SCALES_1},
+        "power": 1,
+        "cap": None,
         "schedule": SCHEDULE_1 | {"iterations": old["iterations"]},
     }
 

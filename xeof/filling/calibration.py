@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 import xarray as xr
 
-from xeof.engine import Array, thread_map
+from xeof.engine import Array
 from xeof.fields.labels import Maps, unused
 from xeof.fields.layout import Layout, Part
 from xeof.fields.loading import Images, load_blocks
@@ -16,7 +16,7 @@ from xeof.filling.lowrank.stage import LowRank
 from xeof.filling.new_images import rehearse_new_images
 from xeof.filling.pipeline import Pipeline
 from xeof.filling.rehearsal import Refitted, Rehearsal, cases_of
-from xeof.filling.stages import HeldTile, Stages, correct, fit_stages
+from xeof.filling.stages import HeldTile, Stages, errors_left, fit_stages
 from xeof.filling.tiles.tile import expand
 from xeof.filling.uncertainty.correlation import Correlation
 from xeof.filling.uncertainty.correlation_fit import Errors
@@ -101,12 +101,10 @@ class Calibration:
 
     def left(self, folds: Sequence[Refitted], stages: Stages) -> dict[HeldTile, Array]:
         """The errors of the whole fill at the hidden values of each tile."""
-
-        def error(case: HeldTile) -> Array:
-            return case.truth - correct(case.tile, stages[case.variable])[case.held]
-
         fresh = [case for case in cases_of(folds) if case not in self.errors]
-        self.errors.update(zip(fresh, thread_map(error, fresh), strict=True))
+        for variable, own in enumerate(stages):
+            cases = [case for case in fresh if case.variable == variable]
+            self.errors.update(zip(cases, errors_left(cases, own), strict=True))
         return {case: self.errors[case] for case in cases_of(folds)}
 
     def _variance(

@@ -11,8 +11,10 @@ from xeof.fields.anomalies import Anomalies, removals_of
 from xeof.fields.loading import Field
 from xeof.filling.calibration import Calibration
 from xeof.filling.fit import FilledField, FilledFit, observed_of
+from xeof.filling.flow.stage import Flow
 from xeof.filling.holdout import Clouds
 from xeof.filling.kriging.stage import Kriging
+from xeof.filling.lagged.stage import Lagged
 from xeof.filling.lowrank.fitting import Algorithm, Published, Request
 from xeof.filling.lowrank.method import Filling
 from xeof.filling.lowrank.solver import Stopping
@@ -56,7 +58,7 @@ class Recipe:
 
 DINEOF = Recipe("dineof", Algorithm(), 64)
 CLASSIC = Recipe("classic dineof", Published(), 30)
-FILL = Recipe("fill", Algorithm(), 25, [Kriging])
+FILL = Recipe("fill", Algorithm(), 25, [Kriging, Flow, Lagged])
 """Kriging does the work of further modes, and more cheaply."""
 TILING = Tiling()
 

@@ -1,7 +1,7 @@
 """The stages of a fill together, and the fields that they make tile by tile."""
 
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -9,12 +9,12 @@ import xarray as xr
 
 from xeof.engine import Array, Blocks, PerCell, PerSample, PerValue, blend, hold
 from xeof.engine.device import is_portable
-from xeof.engine.tiles import Window
+from xeof.engine.tiles import Tiles, Window
 from xeof.fields.labels import Maps
 from xeof.fields.layout import Layout, Part
 from xeof.fields.loading import Images, load_blocks
 from xeof.filling.lowrank.stage import Limits, LowRank
-from xeof.filling.stages import Stages, correct
+from xeof.filling.stages import Stage, Stages
 from xeof.filling.tiles.geometry import Geometry, Tiling
 from xeof.filling.tiles.lattice import Lattice
 from xeof.filling.tiles.tile import Tile
@@ -34,8 +34,9 @@ class Pipeline:
         layout, fields = images.layout, []
         for part, source, stages in zip(layout.parts, images.sources, self.stages, strict=True):
             observed, limits, added = source.observed, self.bounds[part.number], None
-            if any(stage.is_kept for stage in stages):
-                added = self.on_tiles(layout, part, observed, correct, stages=stages)
+            for stage in (stage for stage in stages if stage.is_kept):
+                own = self.on_tiles(layout, part, observed, _Correct(stage), stage.tiles, added)
+                added = own if added is None else added + own
                 added = added.copy(data=hold(added.data)) if reused else added
             fields.append(self.lowrank.predict(layout.samples, part, observed, limits, added))
         return tuple(fields)
@@ -55,6 +56,8 @@ class Pipeline:
         part: Part,
         observed: xr.Variable,
         work: Callable[..., Array],
+        cut: Callable[[Geometry], Tiles] = Geometry.tiles,
+        added: xr.Variable | None = None,
         **operands: Any,
     ) -> xr.Variable:
         """The blend of `work(tile, **operands)` over one variable's tiles."""
@@ -64,12 +67,25 @@ class Pipeline:
         maps[~maps[..., lowrank.n_fixed :].any(axis=-1)] = np.nan
         operands |= {
             "observed": PerValue(lattice.field(observed)),
+            "added": None if added is None else PerValue(lattice.field(added)),
             "series": PerSample(layout.samples.sort(lowrank.series)),
             "maps": PerCell(maps),
         }
         unit = lowrank.units[part.number]
         kernel = _OnTile(work, lattice.geometry, lowrank.n_fixed, unit, part.log)
-        return lattice.variable(blend(lattice.geometry.tiles(), kernel, operands))
+        return lattice.variable(blend(cut(lattice.geometry), kernel, operands))
+
+
+@dataclass(frozen=True)
+class _Correct:
+    stage: Stage
+
+    @property
+    def is_portable(self) -> bool:
+        return self.stage.is_portable
+
+    def __call__(self, tile: Tile) -> Array:
+        return self.stage.predict(tile)
 
 
 @dataclass(frozen=True)
@@ -96,6 +112,7 @@ class _OnTile:
         observed: Array,
         series: Array,
         maps: Array,
+        added: Array | None,
         **operands: Any,
     ) -> Array:
         unused = np.isnan(maps[..., 0])
@@ -103,6 +120,5 @@ class _OnTile:
             return np.zeros_like(observed, np.float32)
         values = np.log(np.where(unused, 1, observed)) if self.log else observed
         positions = self.geometry.positions(windows)
-        return self.work(
-            Tile.of(values, series, maps, self.n_fixed, self.unit, positions), **operands
-        )
+        tile = Tile.of(values, series, maps, self.n_fixed, self.unit, positions)
+        return self.work(replace(tile, added=added), **operands)

@@ -217,6 +217,7 @@ class Rehearsal:
         cases = []
         for patch in self.patches:
             maps = np.where(patch.cells[..., None] >= 0, fold.factors.maps[patch.cells], np.nan)
+            record = object()
             for windows in patch.windows:
                 rows, positions = windows[1].index, patch.geometry.positions(windows)
                 if alone:
@@ -232,7 +233,9 @@ class Rehearsal:
                         tile, residual=np.where(held, np.float32(np.nan), tile.residual)
                     )
                     truth = tile.residual[held]
-                    cases.append(HeldTile(hidden, held, truth, patch.variable, rows, patch.cells))
+                    cases.append(
+                        HeldTile(hidden, held, truth, patch.variable, rows, patch.cells, record)
+                    )
         return replace(fold, cases=cases)
 
 

@@ -208,9 +208,11 @@ class FilledResult(Result[Data], of=FilledFit):
             of = f" of {part.name}" if fit.layout.is_dataset else ""
             if part.possible is not None:
                 facts["limits" + of] = str(part.possible)
-            for stage in stages:
-                left = "none, since it did not lower the error"
-                facts[stage.kind + of] = stage.describe() if stage.is_kept else left
+            for stage in (stage for stage in stages if stage.is_kept):
+                gain = "" if stage.gain is None else f"{stage.gain:.0%} less error: "
+                facts[stage.kind + of] = gain + stage.describe()
+            if left := [stage.kind for stage in stages if not stage.is_kept]:
+                facts["no gain from" + of.replace("of", "for", 1)] = ", ".join(left)
             units = "in natural logs" if part.log else part.units or ""
             held = found.rmse if found.holdout_rmse is None else found.holdout_rmse
             error = f"RMSE {held:.4g} {units}".strip()

@@ -3,20 +3,23 @@
 import logging
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import ClassVar, Self, TypeVar
 
 import numpy as np
 
-from xeof.engine import Array, portable
-from xeof.filling.tiles.tile import Tile
+from xeof.engine import Array, thread_map
+from xeof.engine.tiles import Tiles
+from xeof.filling.tiles.geometry import Geometry
+from xeof.filling.tiles.tile import FAR, Tile
 
 T = TypeVar("T")
+RIDGE = 0.03
 
 
 @dataclass(frozen=True, eq=False)
 class HeldTile:
-    """A tile with some observations hidden, and their departures from its estimate."""
+    """A tile with some observations hidden, and their departures from its EOF estimate."""
 
     tile: Tile
     held: Array
@@ -25,6 +28,41 @@ class HeldTile:
     rows: Array
     cells: Array
     """Those of the rehearsal that the tile shows. The cells are (y, x), with -1 for none."""
+    record: object = None
+    """Tiles that are periods of one place under one holdout have the same."""
+
+    @property
+    def left(self) -> Array:
+        """The errors of the stages so far."""
+        return self.truth if self.tile.added is None else self.truth - self.tile.added[self.held]
+
+    def after(self, correction: Array) -> "HeldTile":
+        added = correction if self.tile.added is None else self.tile.added + correction
+        return replace(self, tile=replace(self.tile, added=added))
+
+    def part(self, box: tuple[slice, ...]) -> "HeldTile":
+        """A (time, y, x) box of it."""
+        truth, held = np.zeros(self.held.shape, np.float32), self.held[box]
+        truth[self.held] = self.truth
+        own = self.tile.part(box), held, truth[box][held], self.variable
+        return HeldTile(*own, self.rows[box[0]], self.cells[box[1:]], self.record)
+
+    @staticmethod
+    def joined(periods: Sequence["HeldTile"]) -> "HeldTile":
+        """Periods of one `record`, in order of time, as one."""
+        tiles, rows = [own.tile for own in periods], np.concatenate([own.rows for own in periods])
+        steps = np.concatenate([np.append(1, np.diff(own.positions[0])) for own in tiles])
+        steps[1:][np.diff(rows) > 1] = FAR
+        tile = replace(
+            tiles[0],
+            residual=np.concatenate([own.residual for own in tiles]),
+            series=np.concatenate([own.series for own in tiles]),
+            positions=(np.cumsum(steps), *tiles[0].positions[1:]),
+            added=np.concatenate([own.completed for own in tiles]),
+        )
+        held = np.concatenate([own.held for own in periods])
+        truth = np.concatenate([own.truth for own in periods])
+        return replace(periods[0], tile=tile, held=held, truth=truth, rows=rows)
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,15 +70,19 @@ class Stage(ABC):
     """Its fields are saved with the model, and must hold every number that `predict` uses."""
 
     kind: ClassVar[str]
+    is_portable: ClassVar[bool] = False
+    """Whether `predict` takes a stack of tiles on a GPU."""
+    gain: float | None = field(default=None, kw_only=True)
+    """The share by which it lowered the error at the held-out values."""
 
     @classmethod
     @abstractmethod
     def fit(cls, cases: Sequence[HeldTile]) -> tuple[Self, list[Array]]:
-        """The stage that best predicts the hidden values, and its errors at those of each tile."""
+        """The stage that best predicts the hidden values, and if it is kept, its `rehearse`."""
 
     @abstractmethod
     def predict(self, tile: Tile) -> Array:
-        """What to add to the estimate at each value, in typical anomalies. It must be portable."""
+        """What to add to the estimate at each value, in typical anomalies."""
 
     @property
     @abstractmethod
@@ -51,18 +93,24 @@ class Stage(ABC):
     def describe(self) -> str:
         """What was fitted, for the summary."""
 
+    def tiles(self, geometry: Geometry) -> Tiles:
+        """How it has the field cut."""
+        return geometry.tiles()
+
+    def rehearse(self, cases: Sequence[HeldTile]) -> list[Array]:
+        """What it adds to each of these tiles."""
+        return list(thread_map(lambda case: self.predict(case.tile), cases))
+
 
 Stages = tuple[Sequence[Stage], ...]
 """Those of each variable."""
 
 
-@portable
-def correct(tile: Tile, stages: Sequence[Stage]) -> Array:
-    """What all the stages add. A fill, its rehearsals and `apply` all predict through this."""
-    total = None
+def errors_left(cases: Sequence[HeldTile], stages: Sequence[Stage]) -> list[Array]:
+    """The errors of all the stages at the hidden values of each tile."""
     for stage in (stage for stage in stages if stage.is_kept):
-        total = stage.predict(tile) if total is None else total + stage.predict(_after(tile, total))
-    return np.zeros_like(tile.residual) if total is None else total
+        cases = list(map(HeldTile.after, cases, stage.rehearse(cases)))
+    return [case.left for case in cases]
 
 
 def fit_stages(
@@ -72,17 +120,17 @@ def fit_stages(
     errors: dict[HeldTile, Array] = {}
 
     def fit(own: list[HeldTile]) -> list[Stage]:
-        stages: list[Stage] = []
-        left = [case.truth for case in own]
+        stages, current = [], own
         for kind in kinds:
-            remaining = [
-                replace(case, tile=_after(case.tile, correct(case.tile, stages)), truth=truth)
-                for case, truth in zip(own, left, strict=True)
-            ]
-            stage, left = kind.fit(remaining)
+            stage, corrections = kind.fit(current)
+            if stage.is_kept:
+                before = np.linalg.norm(all_left(current))
+                current = list(map(HeldTile.after, current, corrections))
+                stage = replace(stage, gain=float(1 - np.linalg.norm(all_left(current)) / before))
             stages.append(stage)
-            logging.getLogger(__name__).info("%s: %s", kind.kind, stage.describe() or "not kept")
-        errors.update(zip(own, left, strict=True))
+            found = stage.describe() if stage.is_kept else "not kept"
+            logging.getLogger(__name__).info("%s: %s", kind.kind, found)
+        errors.update(zip(own, (case.left for case in current), strict=True))
         return stages
 
     return by_group(fit, cases, groups), errors
@@ -96,5 +144,24 @@ def by_group(
     return tuple(found[own] for own in groups)
 
 
-def _after(tile: Tile, correction: Array) -> Tile:
-    return replace(tile, residual=tile.residual - correction) if correction.any() else tile
+def all_left(cases: Sequence[HeldTile]) -> Array:
+    return np.concatenate([case.left for case in cases], dtype=np.float64)
+
+
+def at_held(cases: Sequence[HeldTile], fields: Sequence[Array]) -> Array:
+    """One field for each tile, at the hidden values of them all."""
+    return np.concatenate([own[case.held] for case, own in zip(cases, fields, strict=True)])
+
+
+def weigh(columns: Array, truth: Array) -> tuple[Array, float]:
+    """Non-negative least-squares weights, and the norm of the errors that are left."""
+    from scipy.optimize import nnls
+
+    if not columns.size:
+        return np.zeros(columns.shape[1]), float(np.linalg.norm(truth))
+    # Similar estimates share their weight, which a few clouds cannot divide reliably.
+    ridge = np.diag(np.sqrt(RIDGE * (columns**2).sum(axis=0)))
+    weights = nnls(np.vstack([columns, ridge]), np.append(truth, np.zeros(len(ridge))))[0]
+    fitted = columns @ weights
+    weights *= fitted @ truth / (fitted @ fitted + 1e-300)
+    return weights, float(np.linalg.norm(truth - columns @ weights))

@@ -20,10 +20,10 @@ class Schedule:
     """The iteration stops short of convergence, so its settings are part of the model."""
 
     iterations: int
-    first_noise: float = 0.01
-    last_noise: float = 2.0
+    first_noise: float = 0.001
+    last_noise: float = 10.0
     """These two are shares of the largest and of the smallest typical variances."""
-    pace: float = 0.75
+    pace: float = 1.0
     momentum: float = 0.5
     """At 0.6 the iteration can diverge."""
     level_gain: float = 0.02

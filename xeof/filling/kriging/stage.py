@@ -6,6 +6,7 @@ a level field, is free of their errors, which are large on short records.
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import zip_longest
 from typing import ClassVar, Self
 
@@ -14,15 +15,18 @@ import numpy as np
 from xeof.engine import Array, beside, thread_map, to_host
 from xeof.filling.kriging.covariance import Covariance, fit_covariance
 from xeof.filling.kriging.solver import Schedule, krige
-from xeof.filling.stages import HeldTile, Stage
-from xeof.filling.tiles.tile import Tile, expand
+from xeof.filling.stages import HeldTile, Stage, all_left, at_held, weigh
+from xeof.filling.tiles.departures import Departures, named, powers_for
+from xeof.filling.tiles.tile import Tile
 
 BACKGROUNDS = ("modes", "baseline", "level")
 ITERATIONS, MORE, FEWER = 16, (30, 56), (6, 3)
 WORTH = 0.004
 """The share by which more work must lower the error."""
-RIDGE = 0.03
 LEAST_EFFECT = 0.08
+WILD, WILD_SHARE = 4, 0.1
+"""Residuals beyond so many robust deviations are suspect if their excess holds this share of the
+variance."""
 
 
 @dataclass(frozen=True)
@@ -33,11 +37,19 @@ class Term:
     covariance: Covariance
     schedule: Schedule
     weight: float = 1.0
+    power: float = 1.0
+    cap: float | None = None
+    """The most that an observation is believed to depart from the EOFs, as under thin cloud."""
+
+    def describe(self) -> str:
+        capped = "" if self.cap is None else ", with outliers capped"
+        return f"{self.weight:.2f} {named(self.background, self.power)}{capped}"
 
 
 @dataclass(frozen=True, eq=False)
 class Kriging(Stage):
     kind: ClassVar[str] = "kriging"
+    is_portable: ClassVar[bool] = True
     terms: Sequence[Term]
     reach_steps: float = 6
     reach_cells: float = 12
@@ -49,49 +61,51 @@ class Kriging(Stage):
 
     @classmethod
     def fit(cls, cases: Sequence[HeldTile]) -> tuple[Self, list[Array]]:
-        """The cheapest terms that predict the held-out values about best, and their errors."""
-        if all(places is None for case in cases for places in case.tile.positions):
-            return cls([]), [case.truth for case in cases]
-        truth = np.concatenate([case.truth for case in cases]).astype(np.float64)
-
-        def first_term(background: str) -> Term:
-            tiles = [case.tile for case in cases]
-            fields = [(t.residual - _offset(t, background, t.valid), t.positions) for t in tiles]
-            return Term(background, fit_covariance(fields), Schedule(ITERATIONS))
-
-        def predict(terms: Sequence[Term]) -> Array:
-            jobs = [(cls([term]), case) for term in terms for case in cases]
-            parts = thread_map(lambda job: job[0].predict(job[1].tile)[job[1].held], jobs)
-            return np.concatenate(list(parts)).reshape(len(terms), -1).T
-
+        """The cheapest terms that predict the held-out values about best."""
+        tiles = [case.tile for case in cases]
+        if all(places is None for tile in tiles for places in tile.positions):
+            return cls([]), []
         # Unrelated cells have no common level: that of a tile would be arbitrary.
-        in_space = any(places is not None for case in cases for places in case.tile.positions[1:])
-        terms = list(thread_map(first_term, [b for b in BACKGROUNDS if in_space or b != "level"]))
-        terms, columns = _useful(terms, predict(terms), truth)
+        in_space = any(places is not None for tile in tiles for places in tile.positions[1:])
+        backgrounds = [own for own in BACKGROUNDS if in_space or own != "level"]
+
+        def first(backgrounds: Sequence[str], power: float, cap: float | None) -> _Trial:
+            terms = thread_map(lambda own: _term(tiles, own, power, cap), backgrounds)
+            return _Trial.of(list(terms), cases).useful()
+
+        best = first(backgrounds, 1, None)
+        others = [(power, None) for power in powers_for(tiles)[1:]]
+        for power, cap in [*others, *((1, cap) for cap in _caps(tiles))] if best.terms else ():
+            trial = first([term.background for term in best.terms], power, cap)
+            best = trial if trial.error < (1 - WORTH) * best.error else best
         for counts, margin in ((MORE, -WORTH), (FEWER, WORTH)):
             # The terms change together, since one that converges alone hides the gain of another.
-            for count in counts if terms and terms[0].schedule.iterations == ITERATIONS else ():
-                others = [replace(term, schedule=Schedule(count)) for term in terms]
-                trial = predict(others)
-                if _weigh(trial, truth)[1] >= (1 + margin) * _weigh(columns, truth)[1]:
+            untried = best.terms and best.terms[0].schedule.iterations == ITERATIONS
+            for count in counts if untried else ():
+                trial = _Trial.of([replace(t, schedule=Schedule(count)) for t in best.terms], cases)
+                if trial.error >= (1 + margin) * best.error:
                     break
-                terms, columns = others, trial
-        terms, columns = _useful(terms, columns, truth)
-        weights, ends = _weigh(columns, truth)[0], np.cumsum([len(case.truth) for case in cases])
-        terms = [replace(term, weight=w) for term, w in zip(terms, weights.tolist(), strict=True)]
-        return cls(terms), np.split(truth - columns @ weights, ends[:-1])
+                best = trial
+        best = best.useful()
+        weights = best.weights.tolist()
+        terms = [replace(term, weight=w) for term, w in zip(best.terms, weights, strict=True)]
+        sums = (np.tensordot(np.float32(weights), own, 1) for own in zip(*best.fields, strict=True))
+        return cls(terms), list(sums)
 
     def predict(self, tile: Tile) -> Array:
         total, basins = np.zeros_like(tile.residual), self._stacked_basins(tile.valid)
         for term in self.terms if tile.seen.any() else ():
             for basin in basins:
-                seen, offset = tile.seen * basin, _offset(tile, term.background, basin)
-                values = (tile.zeroed - offset) * seen
-                change = krige(values, seen, tile.positions, term.covariance, term.schedule)
+                seen = tile.seen * basin
+                view = Departures.about(tile, term.background, term.power, basin)
+                values = view.of(_capped(tile.zeroed, term.cap)) * seen
+                change = view.back(
+                    krige(values, seen, tile.positions, term.covariance, term.schedule)
+                )
                 if term.background != "modes":
                     # Far from all data only the EOFs know anything, such as the season.
                     density = tile.density(self.reach_steps, self.reach_cells)
-                    change = (change + offset) * (density / (density + self.least_density))
+                    change *= density / (density + self.least_density)
                 total += change * (basin * np.float32(term.weight))
         return total
 
@@ -100,7 +114,7 @@ class Kriging(Stage):
         return bool(self.terms)
 
     def describe(self) -> str:
-        return ", ".join(f"{term.weight:.2f} about the {term.background}" for term in self.terms)
+        return "; ".join(term.describe() for term in self.terms)
 
     def _stacked_basins(self, valid: Array) -> list[Array]:
         """The first basin of every tile of a stack, then the second of those that have one."""
@@ -126,36 +140,56 @@ class Kriging(Stage):
             yield valid & (labels[tuple(nearest)] == number)
 
 
-def _useful(terms: Sequence[Term], columns: Array, truth: Array) -> tuple[list[Term], Array]:
-    """The terms whose share of the correction is not tiny against the error that is left."""
-    weights, error = _weigh(columns, truth)
-    kept = np.flatnonzero(weights * np.linalg.norm(columns, axis=0) > LEAST_EFFECT * error)
-    return [terms[number] for number in kept.tolist()], columns[:, kept]
+@dataclass(frozen=True)
+class _Trial:
+    """Some terms, and what each of them adds to each tile."""
+
+    terms: Sequence[Term]
+    fields: Sequence[Sequence[Array]]
+    cases: Sequence[HeldTile]
+
+    @classmethod
+    def of(cls, terms: Sequence[Term], cases: Sequence[HeldTile]) -> "_Trial":
+        jobs = [(Kriging([term]), case.tile) for term in terms for case in cases]
+        found = iter(list(thread_map(lambda job: job[0].predict(job[1]), jobs)))
+        return cls(terms, [[next(found) for _ in cases] for _ in terms], cases)
+
+    @cached_property
+    def _weighed(self) -> tuple[Array, Array, float]:
+        truth = all_left(self.cases)
+        columns = np.reshape([at_held(self.cases, own) for own in self.fields], (-1, len(truth))).T
+        return columns, *weigh(columns, truth)
+
+    @property
+    def weights(self) -> Array:
+        return self._weighed[1]
+
+    @property
+    def error(self) -> float:
+        return self._weighed[2]
+
+    def useful(self) -> "_Trial":
+        """The terms whose share of the correction is not tiny against the error that is left."""
+        effects = self.weights * np.linalg.norm(self._weighed[0], axis=0)
+        kept = np.flatnonzero(effects > LEAST_EFFECT * self.error).tolist()
+        return _Trial([self.terms[n] for n in kept], [self.fields[n] for n in kept], self.cases)
 
 
-def _weigh(columns: Array, truth: Array) -> tuple[Array, float]:
-    """Non-negative least-squares weights, and the norm of the errors that are left."""
-    from scipy.optimize import nnls
-
-    if not columns.size:
-        return np.zeros(0), float(np.linalg.norm(truth))
-    # Similar krigings share their weight, which a few clouds cannot divide reliably.
-    ridge = np.diag(np.sqrt(RIDGE * (columns**2).sum(axis=0)))
-    weights = nnls(np.vstack([columns, ridge]), np.append(truth, np.zeros(len(ridge))))[0]
-    fitted = columns @ weights
-    weights *= fitted @ truth / (fitted @ fitted + 1e-300)
-    return weights, float(np.linalg.norm(truth - columns @ weights))
+def _term(tiles: Sequence[Tile], background: str, power: float, cap: float | None) -> Term:
+    fields = [
+        (Departures.about(tile, background, power).of(_capped(tile.residual, cap)), tile.positions)
+        for tile in tiles
+    ]
+    return Term(background, fit_covariance(fields), Schedule(ITERATIONS), power=power, cap=cap)
 
 
-def _offset(tile: Tile, background: str, cells: Array) -> Array:
-    """The background minus the EOF estimate."""
-    if background == "modes":
-        return np.zeros_like(tile.residual, shape=())
-    maps = -tile.maps
-    fixed = maps[..., : tile.n_fixed]
-    if background == "level":
-        share = cells / np.maximum(cells.sum(axis=(-2, -1), keepdims=True), 1)
-        fixed -= (fixed * share[..., None]).sum(axis=(-3, -2), keepdims=True)
-    else:
-        fixed[...] = 0
-    return expand(tile.series, maps)
+def _capped(residuals: Array, cap: float | None) -> Array:
+    return residuals if cap is None else residuals.clip(-cap, cap)
+
+
+def _caps(tiles: Sequence[Tile]) -> list[float]:
+    """A cap that is worth trying, if the residuals have heavy tails."""
+    sizes = np.abs(np.concatenate([tile.residual[tile.seen > 0][::3] for tile in tiles]))
+    cap = WILD * 1.4826 * float(np.median(sizes)) if sizes.size else 0
+    excess = np.maximum(sizes - cap, 0)
+    return [cap] if cap and excess @ excess > WILD_SHARE * (sizes @ sizes) else []

@@ -25,6 +25,8 @@ class Tiling:
     overlap: int = 24
     even_within: float = 0.1
     """Steps in space that differ from the typical one by a smaller share count as even."""
+    most_nodes: float = 4
+    """For each place of a list that is put on a grid by its positions. 0 leaves it a list."""
 
 
 @dataclass(frozen=True)

@@ -9,15 +9,17 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from xeof.engine import Array
+from xeof.engine import Array, beside
 from xeof.fields import cf
 from xeof.fields.grid import label_order, ordered_dims, unwrapped
 from xeof.fields.layout import Layout, Part
 from xeof.fields.samples import Samples
 from xeof.filling.tiles.geometry import Geometry, Tiling
+from xeof.filling.tiles.raster import raster
 
 SCATTERED = re.compile(r"n?_?(bin|point|cell|node|site|location|loc|feature|variable)s?", re.I)
 """Dimensions that list places, whose neighbours in the list need not be near them."""
+FEWEST_PLACES = 16
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,8 @@ class Lattice:
     orders: dict[Hashable, Array]
     """The order along each space dimension. The last one or two span an image."""
     geometry: Geometry
+    nodes: Array | None = None
+    """If the last lists scattered places: which of them each (y, x) holds, or -1."""
 
     @classmethod
     def of(cls, layout: Layout, part: Part, tiling: Tiling) -> "Lattice":
@@ -44,26 +48,47 @@ class Lattice:
         shape = (math.prod(sizes[:-2]), 1, *sizes[-2:])
         periodic = bool(around) and steps[-1] is not None
         geometry = Geometry(shape, (None, *steps[-2:]), periodic, tiling)
-        orders = {dim: axes[dim][0] for dim in dims}
-        return cls(part, samples, orders, geometry.with_times(samples.size, samples.steps))
+        orders, nodes = {dim: axes[dim][0] for dim in dims}, None
+        if tiling.most_nodes and lat is not None and lon is not None and _lists(lat, lon):
+            orders[lat.dims[0]] = order = orders.pop(lat.dims[0])
+            nodes = raster(lat.values[order], lon.values[order], tiling.most_nodes)
+            even = (np.ones(size) if size > 1 else None for size in nodes.shape)
+            shape = (math.prod(sizes) // lat.size, 1, *nodes.shape)
+            geometry = Geometry(shape, (None, *even), False, tiling)
+        return cls(part, samples, orders, geometry.with_times(samples.size, samples.steps), nodes)
 
     def maps(self, maps: xr.Variable) -> Array:
-        """A variable along the space dimensions as (layer, y, x, ...)."""
+        """A variable along the space dimensions as (layer, y, x, ...).
+
+        A node that holds no place gets NaN, -1 or False.
+        """
         values = maps.transpose(*self.orders, ...).isel(self._indexers(self.orders)).values
         layers, _, ny, nx = self.geometry.shape
-        return values.reshape(layers, ny, nx, *values.shape[len(self.orders) :])
+        terms = values.shape[len(self.orders) :]
+        if self.nodes is None:
+            return values.reshape(layers, ny, nx, *terms)
+        values = values.reshape(layers, self.nodes.max() + 1, *terms)[:, self.nodes]
+        values[:, self.nodes < 0] = {"f": np.nan, "b": False}.get(values.dtype.kind, -1)
+        return values
 
-    def field(self, variable: xr.Variable) -> Any:
+    def field(self, variable: xr.Variable, empty: float = 0) -> Any:
         """The values of a (*sample, *space) variable, on dask if they were."""
         layers, times, ny, nx = self.geometry.shape
         ordered = variable.isel(self._indexers(self.orders))
         values = ordered.transpose(*self.samples.dims, *self.orders).data
+        if self.nodes is not None:
+            values = values.reshape(times, layers, -1)[:, :, self.nodes.ravel().clip(0)]
+            held = beside(self.nodes.ravel() >= 0, values)
+            values = np.where(held, values, values.dtype.type(empty))
         values = values.reshape(times, layers, ny, nx)[_indexer(self.samples.order)]
         return values.transpose(1, 0, 2, 3)
 
     def variable(self, values: Any) -> xr.Variable:
         """The inverse of `field`, in the input's order of dimensions and with its chunks."""
         values = values.transpose(1, 0, 2, 3)[_indexer(np.argsort(self.samples.order))]
+        if self.nodes is not None:
+            at = np.argsort(self.nodes, axis=None)[np.count_nonzero(self.nodes < 0) :]
+            values = values.reshape(*values.shape[:2], -1)[:, :, at]
         values = values.reshape((*self.samples.shape, *map(len, self.orders.values())))
         variable = xr.Variable((*self.samples.dims, *self.orders), values)
         back = {dim: np.argsort(order) for dim, order in self.orders.items()}
@@ -74,6 +99,12 @@ class Lattice:
     @staticmethod
     def _indexers(orders: dict[Hashable, Array]) -> dict[Hashable, Any]:
         return {dim: _indexer(order) for dim, order in orders.items()}
+
+
+def _lists(lat: xr.DataArray, lon: xr.DataArray) -> bool:
+    """Whether they give the places of one list, and enough of them to be worth a grid."""
+    listed = lat.ndim == 1 and lat.dims == lon.dims and lat.size >= FEWEST_PLACES
+    return listed and bool(np.isfinite(lat.values + lon.values).all())
 
 
 def _indexer(order: Array) -> slice | Array:

@@ -32,6 +32,8 @@ class Tile:
     """The number of leading terms that are the baseline and not modes."""
     valid: Array
     positions: Positions
+    added: Array | None = None
+    """What earlier stages have added to the EOF estimate."""
 
     @classmethod
     def of(
@@ -63,6 +65,26 @@ class Tile:
     @property
     def seen(self) -> Array:
         return self._split[1]
+
+    @cached_property
+    def completed(self) -> Array:
+        """The residuals, with the estimate of the earlier stages in the gaps."""
+        return self.zeroed if self.added is None else self.zeroed + self.added * (1 - self.seen)
+
+    def part(self, box: tuple[slice, ...]) -> "Tile":
+        """A (time, y, x) box of it."""
+        places = (
+            None if own is None else own[at] for own, at in zip(self.positions, box, strict=True)
+        )
+        return Tile(
+            self.residual[box],
+            self.series[box[0]],
+            self.maps[box[1:]],
+            self.n_fixed,
+            self.valid[box[1:]],
+            tuple(places),
+            None if self.added is None else self.added[box],
+        )
 
     def smooth(self, values: Array, steps: float, cells: float) -> Array:
         """A Gaussian mean of the given widths. `values` may have one time step."""

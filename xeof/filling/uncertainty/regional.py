@@ -52,7 +52,7 @@ def draw(field: Uncertain, limits: Limits, seed: int, member: int) -> xr.Variabl
         whole = np.log(whole) if log else whole
         operands = {
             "geometry": lattice.geometry,
-            "values": PerValue(lattice.field(whole / field.unit)),
+            "values": PerValue(lattice.field(whole / field.unit, np.nan)),
             "noise": PerValue(lattice.field((change.fillna(0) / field.unit).astype(np.float32))),
         }
         joined = lattice.variable(blend(lattice.geometry.tiles(), correlation.seams, operands))

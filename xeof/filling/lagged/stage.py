@@ -1,0 +1,170 @@
+"""Refine the estimate by the measured covariances of neighbouring series, lags included.
+
+A covariance that is the same everywhere misses coasts, valleys and weather that travels. A long
+record shows them, so this stage has tiles of few cells and many times, and learns from each anew.
+"""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import ClassVar, Self
+
+import numpy as np
+
+from xeof.engine import Array, thread_map
+from xeof.engine.tiles import Cut, Tiles, taper
+from xeof.filling.lagged.autoregression import Autoregression
+from xeof.filling.stages import HeldTile, Stage, all_left, at_held, weigh
+from xeof.filling.tiles.departures import Departures, named, powers_for
+from xeof.filling.tiles.geometry import Geometry
+from xeof.filling.tiles.tile import Tile
+
+SERIES, MOST_SERIES = 144, 200
+"""How many a tile has, and how many a field may have that is not cut at all."""
+FEWEST_ROWS = 120
+TRIED_VALUES, FEWEST_TRIED = 200_000, 2
+VIEWS = (("baseline", 0.005), ("baseline", 0.05), ("modes", 0.3))
+"""Backgrounds and ridges."""
+WORTH = 0.01
+
+
+@dataclass(frozen=True, eq=False)
+class Lagged(Stage):
+    kind: ClassVar[str] = "lagged covariances"
+    model: Autoregression | None = None
+    background: str = "baseline"
+    power: float = 1.0
+    sides: tuple[int, ...] = ()
+    """A tile's most cells along y and x."""
+    weights: tuple[float, ...] = (1.0, 1.0)
+    """In an image of which the tile shows nothing, and in one of which it shows all."""
+    span: int = 9000
+    longest_step: float = 10
+    """In typical steps. Images further apart are unrelated."""
+
+    @classmethod
+    def fit(cls, cases: Sequence[HeldTile]) -> tuple[Self, list[Array]]:
+        """Cost, if it is left: three fits to each of a few tiles."""
+        records = [HeldTile.joined(own) for own in _records(cases)]
+        records = [own for own in records if len(own.rows) >= FEWEST_ROWS]
+        if not records:
+            return cls(), []
+        stage = cls(sides=_sides(records[0].tile.valid))
+        tried, trials = stage._tried(records), []
+        for background, ridge in VIEWS:
+            trials.append(replace(stage, model=Autoregression(ridge), background=background))
+        stage, error = min((own._weighed(tried) for own in trials), key=lambda pair: pair[1])
+        for power in powers_for([case.tile for case in tried])[1:]:
+            other = replace(stage, power=power)._weighed(tried)
+            stage, error = min((stage, error), other, key=lambda pair: pair[1])
+        if error > (1 - WORTH) * np.linalg.norm(all_left(tried)):
+            return cls(), []
+        corrections, left = stage.rehearse(cases), all_left(cases)
+        (scale,), error = weigh(at_held(cases, corrections)[:, None], left)
+        if error > (1 - WORTH) * np.linalg.norm(left):
+            return cls(), []
+        weights = tuple(float(scale * own) for own in stage.weights)
+        return replace(stage, weights=weights), [float(scale) * own for own in corrections]
+
+    def predict(self, tile: Tile) -> Array:
+        shares = self._by_coverage(tile)
+        return self._change(tile) * np.tensordot(np.float32(self.weights), shares, 1)
+
+    @property
+    def is_kept(self) -> bool:
+        return self.model is not None
+
+    def describe(self) -> str:
+        return f"{np.mean(self.weights):.2f} {named(self.background, self.power)}"
+
+    def tiles(self, geometry: Geometry) -> Tiles:
+        return self._tiles(geometry.shape, geometry.periodic)
+
+    def rehearse(self, cases: Sequence[HeldTile]) -> list[Array]:
+        """The periods of each place are joined again, since one is too short to learn from."""
+        found = {case: np.zeros_like(case.tile.residual) for case in cases}
+        for periods in _records(cases):
+            whole = HeldTile.joined(periods).tile
+            tiles, total = self._tiles((1, *whole.residual.shape)), np.zeros_like(whole.residual)
+            boxes = [next(tiles.runs(key))[1][1:] for key in tiles.keys]
+            changes = thread_map(self.predict, [whole.part(box) for box in boxes])
+            for key, box, change in zip(tiles.keys, boxes, changes, strict=True):
+                total[box] += change * taper(tiles.windows(key))
+            ends = np.cumsum([len(case.rows) for case in periods])
+            found.update(zip(periods, np.split(total, ends[:-1]), strict=True))
+        return [found[case] for case in cases]
+
+    def _tiles(self, shape: Sequence[int], periodic: bool = False) -> Tiles:
+        layers, times, ny, nx = shape
+        down, across = self.sides
+        y, x = (
+            Cut.of(ny, down, down // 3),
+            Cut.of(nx, across, across // 3, periodic and nx > across),
+        )
+        return Tiles((Cut.of(layers, 1), Cut.of(times, self.span, self.span // 100), y, x))
+
+    def _change(self, tile: Tile) -> Array:
+        change, valid = np.zeros_like(tile.residual), tile.valid
+        if self.model is None or tile.positions[0] is None or not valid.any():
+            return change
+        view = Departures.about(tile, self.background, self.power)
+        values = view.of(tile.completed)
+        linked = np.diff(tile.positions[0], prepend=-np.inf) <= self.longest_step
+        values[:, valid] = self.model.complete(values[:, valid], tile.seen[:, valid], linked)
+        return (view.back(values) - tile.completed) * valid
+
+    @staticmethod
+    def _by_coverage(tile: Tile) -> Array:
+        """The shares of the two `weights` in each image."""
+        shown = np.sqrt(tile.seen.sum(axis=(1, 2), keepdims=True) / max(int(tile.valid.sum()), 1))
+        return np.stack([1 - shown, shown])
+
+    def _tried(self, records: Sequence[HeldTile]) -> list[HeldTile]:
+        """A few of its tiles, spread through those that have the most hidden values."""
+        boxes = [
+            (record, next(tiles.runs(key))[1][1:])
+            for record in records
+            for tiles in [self._tiles((1, *record.held.shape))]
+            for key in tiles.keys
+        ]
+        counts = np.array([record.held[box].sum() for record, box in boxes])
+        full = np.flatnonzero(counts >= np.median(counts))
+        size = boxes[0][0].held[boxes[0][1]].size
+        count = min(
+            len(full), max(FEWEST_TRIED if size < TRIED_VALUES else 1, TRIED_VALUES // size)
+        )
+        chosen = full[(2 * np.arange(count) + 1) * len(full) // (2 * count)]
+        return [boxes[number][0].part(boxes[number][1]) for number in chosen]
+
+    def _weighed(self, cases: Sequence[HeldTile]) -> tuple[Self, float]:
+        """With the best weights, and the error that they leave."""
+        each = thread_map(lambda c: self._change(c.tile) * self._by_coverage(c.tile), cases)
+        columns = [at_held(cases, own) for own in zip(*each, strict=True)]
+        weights, error = weigh(np.column_stack(columns), all_left(cases))
+        return replace(self, weights=tuple(weights.tolist())), error
+
+
+def _records(cases: Sequence[HeldTile]) -> list[list[HeldTile]]:
+    """The periods of each place, in order of time."""
+    records = defaultdict(list)
+    for case in cases:
+        if case.tile.positions[0] is not None:
+            records[case.record].append(case)
+    return [sorted(own, key=lambda case: case.rows[0]) for own in records.values()]
+
+
+def _sides(valid: Array) -> tuple[int, int]:
+    """Those of a box with about `SERIES` cells of a grid that is as full as this one."""
+    if valid.sum() <= MOST_SERIES:
+        return max(valid.shape[0], 3), max(valid.shape[1], 3)
+    area = SERIES / _fullness(valid)
+    short = int(min(area**0.5, *valid.shape))
+    sides = max(short, 3), max(int(area // short), 3)
+    return sides if valid.shape[0] <= valid.shape[1] else sides[::-1]
+
+
+def _fullness(valid: Array) -> float:
+    """The share of cells that are valid around a well-surrounded one. A coast does not lower it."""
+    from scipy.ndimage import uniform_filter
+
+    return float(np.quantile(uniform_filter(valid.astype(float), 9)[valid], 0.9))

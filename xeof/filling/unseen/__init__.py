@@ -1,0 +1,1 @@
+"""Cells that were never observed, and so the gaps of a single image."""
