@@ -15,6 +15,7 @@ from xeof.dynamics.waves.result import ComplexResult, ExtendedResult, POPResult
 from xeof.files import open_files, read_clouds, read_gher, read_mask
 from xeof.filling.methods import dineof, eofs, fill
 from xeof.filling.result import FilledResult
+from xeof.filling.unseen.image import FilledImage
 from xeof.grouping import Grouped
 from xeof.messages import ConvergenceWarning, InputError, InputWarning
 from xeof.modes.pairwise.methods import lseof, rseof
@@ -33,6 +34,7 @@ __all__ = [
     "ExtendedResult",
     "FANOVAResult",
     "FPCAResult",
+    "FilledImage",
     "FilledResult",
     "Grouped",
     "InputError",

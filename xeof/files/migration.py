@@ -131,6 +131,7 @@ class _Format1:
                     "bounds": old["bounds"],
                     "tiling": TILING_1,
                 },
+                "extensions": [None] * len(self.names),
                 "validation": self.report(chosen),
                 "min_coverage": [old["min_coverage"]] * len(self.names),
                 "error_correlation": [

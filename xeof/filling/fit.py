@@ -19,6 +19,7 @@ from xeof.filling.support import Support, predict_new, supported
 from xeof.filling.tiles.lattice import Lattice
 from xeof.filling.uncertainty.correlation import Correlation
 from xeof.filling.uncertainty.regional import Uncertain
+from xeof.filling.unseen.extension import Extensions, extended, with_their_errors
 from xeof.filling.validation import Report
 from xeof.modes.applying import applied
 from xeof.modes.fit import ModesFit
@@ -40,6 +41,7 @@ class FilledFit(ModesFit):
     kind: ClassVar[str] = "filled"
     method: Filling
     pipeline: Pipeline
+    extensions: Extensions
     validation: Report
     min_coverage: tuple[float, ...]
     observed_fraction: Maps
@@ -100,7 +102,9 @@ class FilledFit(ModesFit):
         layout = replace(matched.layout, samples=replace(matched.layout.samples, times=None))
         images = Images(layout, matched.sources, matched.values)
         supports = list(map(Support, self.min_coverage))
-        filled, flags = supported(images, predict_new(pipeline, images), supports)
+        complete = predict_new(pipeline, images)
+        complete = extended(self.extensions, layout, complete, pipeline.bounds)
+        filled, flags = supported(images, complete, supports)
         covariances = alone.covariances(lowrank, images)
         errors = []
         for part, source, model in zip(layout.parts, images.sources, alone.errors, strict=True):
@@ -110,7 +114,8 @@ class FilledFit(ModesFit):
                     pipeline, layout, part, observed, own, images.coverage(part), covariances
                 )
             )
-        return applied(matched, filled=filled, error=tuple(errors), was_filled=flags)
+        error = with_their_errors(self.extensions, layout, filled, flags, tuple(errors))
+        return applied(matched, filled=filled, error=error, was_filled=flags)
 
 
 def observed_of(filled: Maps, was_filled: Maps, masks: SomeMaps, part: Part) -> xr.Variable:

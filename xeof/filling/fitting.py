@@ -3,11 +3,13 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
-from xeof.engine import single_threaded_blas
+from xeof.engine import Array, single_threaded_blas
 from xeof.fields.anomalies import Anomalies, removals_of
+from xeof.fields.labels import Maps
 from xeof.fields.loading import Field
 from xeof.filling.calibration import Calibration
 from xeof.filling.fit import FilledField, FilledFit, observed_of
@@ -25,6 +27,8 @@ from xeof.filling.rehearsal import Rehearsal
 from xeof.filling.stages import Stage, fit_stages
 from xeof.filling.support import Support, limits_of, supported, warn_if_no_gap_is_left
 from xeof.filling.tiles.geometry import Tiling
+from xeof.filling.unseen.extension import Extension, Extensions, extended, with_their_errors
+from xeof.filling.unseen.holes import unseen_cells
 from xeof.filling.validation import Report, for_all_gaps, holdout_of, scores_of
 from xeof.keywords import FillKeywords, HoldoutKeywords, by_variable
 from xeof.linalg.svd import leading_modes
@@ -63,10 +67,12 @@ FILL = Recipe("fill", Algorithm(), 25, [Kriging, Flow, Lagged])
 TILING = Tiling()
 
 
-def fill_gaps(field: Field, n: float | None, recipe: Recipe, keywords: FillKeywords) -> FilledFit:
+def fill_gaps(
+    field: Field, n: float | None, recipe: Recipe, keywords: FillKeywords, domain: Any = None
+) -> FilledFit:
     """The whole of `dineof` and `fill`. The models of the errors are left until they are read."""
     with progress_bar(keywords["progress"], recipe.name) as bar, single_threaded_blas():
-        return _fill_gaps(field, n, recipe, keywords, bar.update)
+        return _fill_gaps(field, n, recipe, keywords, domain, bar.update)
 
 
 def _fill_gaps(
@@ -74,6 +80,7 @@ def _fill_gaps(
     n: float | None,
     recipe: Recipe,
     keywords: FillKeywords,
+    domain: Any,
     tick: Callable[[], object],
 ) -> FilledFit:
     layout, names = field.layout, field.layout.names
@@ -83,6 +90,7 @@ def _fill_gaps(
     supports = list(map(partial(Support.of, layout.samples), coverages, gaps))
     request = recipe.request(field.everywhere, None if is_share(n) else n, keywords, tick)
     warn_if_no_gap_is_left(field)
+    unseen = unseen_cells(field, domain)
 
     lowrank, solution = LowRank.fit(field.everywhere, request)
     report, rehearsal = Report.of(layout, solution), Rehearsal.of(field, solution, request, TILING)
@@ -94,7 +102,15 @@ def _fill_gaps(
 
     pipeline = Pipeline(lowrank, stages, bounds, TILING)
     complete = pipeline.predict(field, reused=True)
-    filled, flags = supported(field, complete, supports)
+    extensions = tuple(
+        None
+        if cells is None
+        else Extension.fit(layout, part, cells, own, source.observed.notnull())
+        for part, source, cells, own in zip(
+            layout.parts, field.sources, unseen, complete, strict=True
+        )
+    )
+    filled, flags = supported(field, extended(extensions, layout, complete, bounds), supports)
     sample, name = solution.sample, "whether the value was in the first holdout"
     held_out = layout.flags(sample.holdouts[0], sample.cells, name)
     tick()
@@ -120,17 +136,24 @@ def _fill_gaps(
         )
         scores = partial(for_all_gaps, report.scores.value, calibration, flags if limited else None)
         report = replace(report, scores=Later(scores))
+    error = partial(_errors, calibration, extensions, filled, flags, seen)
     attrs = {"long_name": "share of the cells that was observed", "units": "1"}
     return fit.extended(
         FilledFit,
         input=None,
         pipeline=pipeline,
+        extensions=extensions,
         validation=report,
         min_coverage=tuple(support.min_coverage for support in supports),
         observed_fraction=tuple(layout.series(own, [], attrs) for own in seen),
         error_correlation=Later(calibration.correlation),
         single_images=Later(calibration.single_images),
-        field=FilledField(
-            filled, flags, held_out, Later(partial(calibration.standard_errors, flags, seen))
-        ),
+        field=FilledField(filled, flags, held_out, Later(error)),
     )
+
+
+def _errors(
+    calibration: Calibration, extensions: Extensions, filled: Maps, flags: Maps, seen: list[Array]
+) -> Maps:
+    errors = calibration.standard_errors(flags, seen)
+    return with_their_errors(extensions, calibration.layout, filled, flags, errors)

@@ -1,6 +1,6 @@
 """`xeof.dineof`, `xeof.fill` and `xeof.eofs`."""
 
-from typing import Any, Unpack
+from typing import Any, Unpack, cast
 
 from xeof.fields.loading import Field, load_field
 from xeof.fields.preparing.merging import is_dict
@@ -8,8 +8,9 @@ from xeof.filling.directions.fit import DirectedFit
 from xeof.filling.directions.result import DirectedResult
 from xeof.filling.fitting import CLASSIC, DINEOF, FILL, Recipe, fill_gaps
 from xeof.filling.result import FilledResult
+from xeof.filling.unseen.image import FilledImage, ImageFit, with_one_sample
 from xeof.grouping import grouped
-from xeof.keywords import FillKeywords
+from xeof.keywords import FillKeywords, Mask
 from xeof.messages import InputWarning, warn
 from xeof.modes.pca import pca_of
 from xeof.modes.result import Result
@@ -53,17 +54,25 @@ def dineof(
 @grouped
 @checked(n=MODES_OR_SHARE)
 def fill(
-    data: Data, n: float | None = None, **keywords: Unpack[FillKeywords]
+    data: Data,
+    n: float | None = None,
+    *,
+    domain: Mask | bool = None,
+    **keywords: Unpack[FillKeywords],
 ) -> FilledResult[Data]:
-    """The most accurate fill: `dineof`, corrected by kriging in space and time.
+    """The most accurate fill: `dineof`, corrected by kriging, motion and lagged covariances.
 
-    Every scale and weight is chosen on held-out values.
+    Every stage, scale and weight is chosen on held-out values. One image alone has no EOFs: it is
+    kriged, and gives a `FilledImage`.
 
     Parameters
     ----------
     n : int or float, optional
         The most modes that the EOF stage may use, and the number of EOFs returned. Or a share of
         the variance, as for `dineof`.
+    domain : bool or DataArray, optional
+        Cells to fill from their neighbours even if they were never observed: True for all, or a
+        boolean map. By default none, so that land stays empty, but all for a single image.
     {shared}
     {filling}
 
@@ -76,7 +85,11 @@ def fill(
     >>> bool((abs(errors) < 1.96 * result.error).sum() / errors.count() > 0.9)
     True
     """
-    return _filled(_loaded(data, keywords), n, FILL, keywords)
+    record = with_one_sample(data, keywords["dim"])
+    field = _loaded(record, keywords, fewest=1)
+    if field.layout.samples.size == 1:
+        return cast(Any, FilledImage(ImageFit.of(field, domain, record is not data)))
+    return _filled(field, n, FILL, keywords, domain)
 
 
 @grouped
@@ -103,8 +116,10 @@ def eofs(data: Data, n: float | None = None, **keywords: Unpack[FillKeywords]) -
     return _filled(field, n, DINEOF, keywords)
 
 
-def _filled(field: Field, n: float | None, recipe: Recipe, keywords: FillKeywords) -> FilledResult:
-    fit = fill_gaps(field, n, recipe, keywords)
+def _filled(
+    field: Field, n: float | None, recipe: Recipe, keywords: FillKeywords, domain: Any = None
+) -> FilledResult:
+    fit = fill_gaps(field, n, recipe, keywords, domain)
     if _has_directions(field):
         return DirectedResult(DirectedFit.of(fit, field))
     return FilledResult(fit)
@@ -114,8 +129,8 @@ def _has_directions(field: Field) -> bool:
     return any(part.direction for part in field.layout.parts)
 
 
-def _loaded(data: Any, keywords: FillKeywords) -> Field:
-    field = load_field(data, keywords, fills=True, portable=True)
+def _loaded(data: Any, keywords: FillKeywords, fewest: int = 2) -> Field:
+    field = load_field(data, keywords, fewest, fills=True, portable=True)
     if is_dict(data) and not keywords.get("season"):
         for name in (own for own in field.layout.names if field.data[own].size < data[own].size):
             text = (

@@ -10,6 +10,7 @@ from xeof.fields.devices import sent
 from xeof.fields.labels import describe, unused
 from xeof.files.raw import PathLike
 from xeof.filling.fit import FilledFit
+from xeof.filling.flow.maps import motion_of
 from xeof.filling.uncertainty.outliers import score
 from xeof.filling.uncertainty.regional import (
     BAND,
@@ -56,6 +57,19 @@ class FilledResult(Result[Data], of=FilledFit):
         Under a log it is in natural-log units.
         """
         return self.fit.layout.wrap(self.fit.errors(), "error")
+
+    @property
+    def flow(self) -> xr.Dataset:
+        """How the smaller features of the filled field move, in cells for each time step.
+
+        There is a variable such as `flow_lat` for each dimension of the images, which is positive
+        towards higher labels. For a Dataset the names end in the variable's. Computed when read.
+        """
+        layout, members = self.fit.layout, {}
+        for part, filled in zip(layout.parts, self.fit.need_field().filled, strict=True):
+            for dim, own in motion_of(self.fit.pipeline, layout, part, filled).items():
+                members[layout.joined(f"flow_{dim}", part.number)] = own
+        return layout.table(members, fresh=True)
 
     @property
     def validation(self) -> xr.Dataset:
@@ -213,6 +227,8 @@ class FilledResult(Result[Data], of=FilledFit):
                 facts[stage.kind + of] = gain + stage.describe()
             if left := [stage.kind for stage in stages if not stage.is_kept]:
                 facts["no gain from" + of.replace("of", "for", 1)] = ", ".join(left)
+            if extension := fit.extensions[part.number]:
+                facts["cells never observed" + of] = extension.describe(part)
             units = "in natural logs" if part.log else part.units or ""
             held = found.rmse if found.holdout_rmse is None else found.holdout_rmse
             error = f"RMSE {held:.4g} {units}".strip()

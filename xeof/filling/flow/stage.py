@@ -80,12 +80,12 @@ class Flow(Stage):
     def describe(self) -> str:
         return f"{self.weight:.2f} {named(self.background, self.power)}"
 
-    def _motion(self, tile: Tile, view: Departures) -> tuple[Array, Array, Array]:
+    def motion(self, tile: Tile, view: Departures) -> tuple[Array, Array, Array]:
         values, steps = view.of(tile.completed) * tile.valid, np.diff(tile.positions[0])
         return values, self.tracking.motion(values, tile.seen, steps), steps
 
     def _stacks(self, tile: Tile, view: Departures) -> tuple[Array, Array]:
-        values, motion, steps = self._motion(tile, view)
+        values, motion, steps = self.motion(tile, view)
         return carried(values, tile.seen, motion, steps, self.reach)
 
     def _positions(self, tile: Tile) -> Positions:
@@ -104,7 +104,7 @@ class Flow(Stage):
         """Whether the motion explains the changes of the smaller features."""
 
         def squares(tile: Tile) -> list[float]:
-            values, motion, steps = self._motion(tile, Departures.about(tile, "baseline"))
+            values, motion, steps = self.motion(tile, Departures.about(tile, "baseline"))
             values = values - tile.smooth(values, 0, self.tracking.broadest)
             there = Warp.by(motion * np.minimum(steps, self.reach).astype("f4")[:, None, None])
             both = tile.seen[:-1] * tile.seen[1:] * (there(tile.seen[1:]) > 0.99) * there.inside

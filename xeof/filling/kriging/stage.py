@@ -20,7 +20,7 @@ from xeof.filling.tiles.departures import Departures, named, powers_for
 from xeof.filling.tiles.tile import Tile
 
 BACKGROUNDS = ("modes", "baseline", "level")
-ITERATIONS, MORE, FEWER = 16, (30, 56), (6, 3)
+ITERATIONS, MORE, FEWER = 16, (30, 56, 110), (6, 3)
 WORTH = 0.004
 """The share by which more work must lower the error."""
 LEAST_EFFECT = 0.08

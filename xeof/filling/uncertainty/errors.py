@@ -72,9 +72,12 @@ class ErrorModel:
             variance = variance + next_to(self.maps.constant_variance.compute(), variance)
         unit = pipeline.lowrank.units[part.number]
         error = variance.copy(data=np.sqrt(variance.data).astype(part.dtype) * unit)
-        error = (error * was_filled).where(was_filled | (observed == observed))
-        error.attrs = part.described("standard error of {}") | {"comment": COMMENT}
-        return error
+        return described((error * was_filled).where(was_filled | (observed == observed)), part)
+
+
+def described(error: xr.Variable, part: Part) -> xr.Variable:
+    error.attrs = part.described("standard error of {}") | {"comment": COMMENT}
+    return error
 
 
 @portable
