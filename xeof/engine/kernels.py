@@ -5,12 +5,11 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from xeof.engine.device import count_device_slices, on_device, to_host
 from xeof.engine.threads import single_threaded_blas
 
-Array = NDArray[Any]
+Array = np.ndarray[Any, Any]
 Kernel = Callable[..., Any]
 Operands = Mapping[str, Any]
 """A kernel's keyword arguments. Those with no mark reach it whole."""
