@@ -18,7 +18,8 @@ TILING_1 = dict(
     longest_span=256,
     overlap=24,
     even_within=0.1,
-    most_nodes=0,
+    fewest_places=2**62,
+    most_nodes=4,
 )
 SCALES_1 = {
     "memories": [1e-3, 1, 3, 10, 30, 300],

@@ -16,7 +16,7 @@ from xeof.filling.fit import FilledField, FilledFit, observed_of
 from xeof.filling.flow.stage import Flow
 from xeof.filling.holdout import Clouds
 from xeof.filling.kriging.stage import Kriging
-from xeof.filling.lagged.stage import Lagged
+from xeof.filling.lagged.stage import MOST_SERIES, Lagged
 from xeof.filling.lowrank.fitting import Algorithm, Published, Request
 from xeof.filling.lowrank.method import Filling
 from xeof.filling.lowrank.solver import Stopping
@@ -65,6 +65,8 @@ CLASSIC = Recipe("classic dineof", Published(), 30)
 FILL = Recipe("fill", Algorithm(), 25, [Kriging, Flow, Lagged])
 """Kriging does the work of further modes, and more cheaply."""
 TILING = Tiling()
+LONG_RECORD = 500
+"""In samples. Its measured covariances say more of a few stations than their positions do."""
 
 
 def fill_gaps(
@@ -93,14 +95,17 @@ def _fill_gaps(
     unseen = unseen_cells(field, domain)
 
     lowrank, solution = LowRank.fit(field.everywhere, request)
-    report, rehearsal = Report.of(layout, solution), Rehearsal.of(field, solution, request, TILING)
+    tiling = TILING
+    if layout.samples.size >= LONG_RECORD:
+        tiling = replace(tiling, fewest_places=MOST_SERIES + 1)
+    report, rehearsal = Report.of(layout, solution), Rehearsal.of(field, solution, request, tiling)
     cases = rehearsal.under(request.holdout) if recipe.stages else []
     stages, errors = fit_stages(recipe.stages, cases, field.groups)
     if recipe.stages:
         report = replace(report, scores=Later.known(scores_of(errors, lowrank.units)))
     tick()
 
-    pipeline = Pipeline(lowrank, stages, bounds, TILING)
+    pipeline = Pipeline(lowrank, stages, bounds, tiling)
     complete = pipeline.predict(field, reused=True)
     extensions = tuple(
         None

@@ -21,7 +21,7 @@ class Schedule:
 
     iterations: int
     first_noise: float = 0.001
-    last_noise: float = 10.0
+    last_noise: float = 40.0
     """These two are shares of the largest and of the smallest typical variances."""
     pace: float = 1.0
     momentum: float = 0.5

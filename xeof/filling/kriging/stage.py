@@ -20,9 +20,11 @@ from xeof.filling.tiles.departures import Departures, named, powers_for
 from xeof.filling.tiles.tile import Tile
 
 BACKGROUNDS = ("modes", "baseline", "level")
-ITERATIONS, MORE, FEWER = 16, (30, 56, 110), (6, 3)
+ITERATIONS = 16
+MORE, FEWER = {30: 0.998, 56: 0.997, 110: 0.996}, {6: 1.004, 3: 1.004}
+"""Other numbers of iterations, and the most that the error may be, over that of the one before."""
 WORTH = 0.004
-"""The share by which more work must lower the error."""
+"""The share by which a root or a cap must lower the error."""
 LEAST_EFFECT = 0.08
 WILD, WILD_SHARE = 4, 0.1
 """Residuals beyond so many robust deviations are suspect if their excess holds this share of the
@@ -78,12 +80,12 @@ class Kriging(Stage):
         for power, cap in [*others, *((1, cap) for cap in _caps(tiles))] if best.terms else ():
             trial = first([term.background for term in best.terms], power, cap)
             best = trial if trial.error < (1 - WORTH) * best.error else best
-        for counts, margin in ((MORE, -WORTH), (FEWER, WORTH)):
+        for counts in (MORE, FEWER):
             # The terms change together, since one that converges alone hides the gain of another.
             untried = best.terms and best.terms[0].schedule.iterations == ITERATIONS
             for count in counts if untried else ():
                 trial = _Trial.of([replace(t, schedule=Schedule(count)) for t in best.terms], cases)
-                if trial.error >= (1 + margin) * best.error:
+                if trial.error >= counts[count] * best.error:
                     break
                 best = trial
         best = best.useful()

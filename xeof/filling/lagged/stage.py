@@ -7,7 +7,7 @@ record shows them, so this stage has tiles of few cells and many times, and lear
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -23,8 +23,10 @@ SERIES, MOST_SERIES = 144, 200
 """How many a tile has, and how many a field may have that is not cut at all."""
 FEWEST_ROWS = 120
 TRIED_VALUES, FEWEST_TRIED = 200_000, 2
-VIEWS = (("baseline", 0.005), ("baseline", 0.05), ("modes", 0.3))
+VIEWS = (("baseline", 0.005), ("modes", 0.3))
 """Backgrounds and ridges."""
+QUICK: dict[str, Any] = {"draws": 1, "iterations": 8}
+"""Enough to choose among them."""
 WORTH = 0.01
 
 
@@ -44,7 +46,7 @@ class Lagged(Stage):
 
     @classmethod
     def fit(cls, cases: Sequence[HeldTile]) -> tuple[Self, list[Array]]:
-        """Cost, if it is left: three fits to each of a few tiles."""
+        """Cost, if it is left: two quick fits to each of a few tiles."""
         records = [HeldTile.joined(own) for own in _records(cases)]
         records = [own for own in records if len(own.rows) >= FEWEST_ROWS]
         if not records:
@@ -52,13 +54,17 @@ class Lagged(Stage):
         stage = cls(sides=_sides(records[0].tile.valid))
         tried, trials = stage._tried(records), []
         for background, ridge in VIEWS:
-            trials.append(replace(stage, model=Autoregression(ridge), background=background))
+            trials.append(
+                replace(stage, model=Autoregression(ridge, **QUICK), background=background)
+            )
         stage, error = min((own._weighed(tried) for own in trials), key=lambda pair: pair[1])
         for power in powers_for([case.tile for case in tried])[1:]:
             other = replace(stage, power=power)._weighed(tried)
             stage, error = min((stage, error), other, key=lambda pair: pair[1])
         if error > (1 - WORTH) * np.linalg.norm(all_left(tried)):
             return cls(), []
+        assert stage.model is not None
+        stage = replace(stage, model=Autoregression(stage.model.ridge))
         corrections, left = stage.rehearse(cases), all_left(cases)
         (scale,), error = weigh(at_held(cases, corrections)[:, None], left)
         if error > (1 - WORTH) * np.linalg.norm(left):

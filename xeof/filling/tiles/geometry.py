@@ -25,8 +25,9 @@ class Tiling:
     overlap: int = 24
     even_within: float = 0.1
     """Steps in space that differ from the typical one by a smaller share count as even."""
+    fewest_places: int = 16
     most_nodes: float = 4
-    """For each place of a list that is put on a grid by its positions. 0 leaves it a list."""
+    """A list of at least so many places is put on a grid, with at most so many nodes for each."""
 
 
 @dataclass(frozen=True)

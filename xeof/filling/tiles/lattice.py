@@ -19,7 +19,6 @@ from xeof.filling.tiles.raster import raster
 
 SCATTERED = re.compile(r"n?_?(bin|point|cell|node|site|location|loc|feature|variable)s?", re.I)
 """Dimensions that list places, whose neighbours in the list need not be near them."""
-FEWEST_PLACES = 16
 
 
 @dataclass(frozen=True)
@@ -49,7 +48,7 @@ class Lattice:
         periodic = bool(around) and steps[-1] is not None
         geometry = Geometry(shape, (None, *steps[-2:]), periodic, tiling)
         orders, nodes = {dim: axes[dim][0] for dim in dims}, None
-        if tiling.most_nodes and lat is not None and lon is not None and _lists(lat, lon):
+        if lat is not None and lon is not None and _lists(lat, lon, tiling):
             orders[lat.dims[0]] = order = orders.pop(lat.dims[0])
             nodes = raster(lat.values[order], lon.values[order], tiling.most_nodes)
             even = (np.ones(size) if size > 1 else None for size in nodes.shape)
@@ -101,9 +100,9 @@ class Lattice:
         return {dim: _indexer(order) for dim, order in orders.items()}
 
 
-def _lists(lat: xr.DataArray, lon: xr.DataArray) -> bool:
+def _lists(lat: xr.DataArray, lon: xr.DataArray, tiling: Tiling) -> bool:
     """Whether they give the places of one list, and enough of them to be worth a grid."""
-    listed = lat.ndim == 1 and lat.dims == lon.dims and lat.size >= FEWEST_PLACES
+    listed = lat.ndim == 1 and lat.dims == lon.dims and tiling.fewest_places <= lat.size
     return listed and bool(np.isfinite(lat.values + lon.values).all())
 
 

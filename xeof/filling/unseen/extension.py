@@ -70,7 +70,7 @@ class Extension:
         if all(steps is None for steps in lattice.geometry.steps[1:]):
             raise ValueError(
                 f"Cells that were never observed need neighbours, and {list(part.space)} has none. "
-                "Give positions, as in da.assign_coords(lat=('station', lat), lon=('station', lon))."
+                "Give positions, as in da.assign_coords(lat=('site', lat), lon=('site', lon))."
             )
         pieces = _pieces(lattice, cells, filled, seen)
         residuals = np.concatenate([tile.residual[tile.seen > 0] for tile, _ in pieces])

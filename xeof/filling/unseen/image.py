@@ -154,7 +154,7 @@ class FilledImage(BaseResult, Generic[Data], of=ImageFit):
 
 
 def with_one_sample(data: Any, dim: Any) -> Any:
-    """A map that has no sample dimension, as a record of one image. Anything else stays as it is."""
+    """A map that has no sample dimension, as a record of one image. Anything else is unchanged."""
     if dim is not None or not isinstance(data, xr.DataArray | xr.Dataset):
         return data
     dated = [name for name, own in data.coords.items() if not own.ndim and cf.holds_dates(own)]
