@@ -15,6 +15,7 @@ from xeof.filling.calibration import Calibration
 from xeof.filling.fit import FilledField, FilledFit, observed_of
 from xeof.filling.flow.stage import Flow
 from xeof.filling.holdout import Clouds
+from xeof.filling.kriging.coasts import Coasts
 from xeof.filling.kriging.stage import Kriging
 from xeof.filling.lagged.stage import MOST_SERIES, Lagged
 from xeof.filling.lowrank.fitting import Algorithm, Published, Request
@@ -62,7 +63,7 @@ class Recipe:
 
 DINEOF = Recipe("dineof", Algorithm(), 64)
 CLASSIC = Recipe("classic dineof", Published(), 30)
-FILL = Recipe("fill", Algorithm(), 25, [Kriging, Flow, Lagged])
+FILL = Recipe("fill", Algorithm(), 25, [Kriging, Coasts, Flow, Lagged])
 """Kriging does the work of further modes, and more cheaply."""
 TILING = Tiling()
 LONG_RECORD = 500

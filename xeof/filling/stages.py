@@ -2,14 +2,15 @@
 
 import logging
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import ClassVar, Self, TypeVar
 
 import numpy as np
 
 from xeof.engine import Array, thread_map
-from xeof.engine.tiles import Tiles
+from xeof.engine.tiles import Tiles, taper
 from xeof.filling.tiles.geometry import Geometry
 from xeof.filling.tiles.tile import FAR, Tile
 
@@ -101,6 +102,14 @@ class Stage(ABC):
         """What it adds to each of these tiles."""
         return list(thread_map(lambda case: self.predict(case.tile), cases))
 
+    def blended(self, whole: Tile, tiles: Tiles) -> Array:
+        """What it adds to a tile that is larger than its own `tiles`."""
+        boxes, total = list(boxes_of(tiles)), np.zeros_like(whole.residual)
+        changes = thread_map(self.predict, [whole.part(box) for box, _ in boxes])
+        for (box, share), change in zip(boxes, changes, strict=True):
+            total[box] += change * share()
+        return total
+
 
 Stages = tuple[Sequence[Stage], ...]
 """Those of each variable."""
@@ -142,6 +151,12 @@ def by_group(
     """For each variable, `work` on the tiles of its group: a vector's components are alike."""
     found = {own: work([c for c in cases if groups[c.variable] == own]) for own in set(groups)}
     return tuple(found[own] for own in groups)
+
+
+def boxes_of(tiles: Tiles) -> Iterator[tuple[tuple[slice, ...], Callable[[], Array]]]:
+    """The (time, y, x) box of each tile of a field that does not wrap round, and its taper."""
+    for key in tiles.keys:
+        yield next(tiles.runs(key))[1][1:], partial(taper, tiles.windows(key))
 
 
 def all_left(cases: Sequence[HeldTile]) -> Array:

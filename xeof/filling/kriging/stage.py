@@ -21,8 +21,8 @@ from xeof.filling.tiles.tile import Tile
 
 BACKGROUNDS = ("modes", "baseline", "level")
 ITERATIONS = 16
-MORE, FEWER = {30: 0.998, 56: 0.997, 110: 0.996}, {6: 1.004, 3: 1.004}
-"""Other numbers of iterations, and the most that the error may be, over that of the one before."""
+MORE = {30: 0.998, 56: 0.997, 110: 0.996}
+"""Larger numbers of iterations, and the most that the error may be, over that of the one before."""
 WORTH = 0.004
 """The share by which a root or a cap must lower the error."""
 LEAST_EFFECT = 0.08
@@ -80,14 +80,12 @@ class Kriging(Stage):
         for power, cap in [*others, *((1, cap) for cap in _caps(tiles))] if best.terms else ():
             trial = first([term.background for term in best.terms], power, cap)
             best = trial if trial.error < (1 - WORTH) * best.error else best
-        for counts in (MORE, FEWER):
+        for count, most in MORE.items() if best.terms else ():
             # The terms change together, since one that converges alone hides the gain of another.
-            untried = best.terms and best.terms[0].schedule.iterations == ITERATIONS
-            for count in counts if untried else ():
-                trial = _Trial.of([replace(t, schedule=Schedule(count)) for t in best.terms], cases)
-                if trial.error >= counts[count] * best.error:
-                    break
-                best = trial
+            trial = _Trial.of([replace(own, schedule=Schedule(count)) for own in best.terms], cases)
+            if trial.error >= most * best.error:
+                break
+            best = trial
         best = best.useful()
         weights = best.weights.tolist()
         terms = [replace(term, weight=w) for term, w in zip(best.terms, weights, strict=True)]
@@ -120,11 +118,11 @@ class Kriging(Stage):
 
     def _stacked_basins(self, valid: Array) -> list[Array]:
         """The first basin of every tile of a stack, then the second of those that have one."""
-        each = map(self._basins, to_host(valid).reshape(-1, *valid.shape[-2:]))
+        each = map(self.basins, to_host(valid).reshape(-1, *valid.shape[-2:]))
         ranks = zip_longest(*each, fillvalue=np.zeros(valid.shape[-2:], bool))
         return [beside(np.stack(rank).reshape(valid.shape), valid) for rank in ranks]
 
-    def _basins(self, valid: Array) -> Iterator[Array]:
+    def basins(self, valid: Array) -> Iterator[Array]:
         """The large bodies of cells that land divides, each with the small ones nearest to it."""
         from scipy import ndimage
 

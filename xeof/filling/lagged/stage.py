@@ -12,9 +12,9 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from xeof.engine import Array, thread_map
-from xeof.engine.tiles import Cut, Tiles, taper
+from xeof.engine.tiles import Cut, Tiles
 from xeof.filling.lagged.autoregression import Autoregression
-from xeof.filling.stages import HeldTile, Stage, all_left, at_held, weigh
+from xeof.filling.stages import HeldTile, Stage, all_left, at_held, boxes_of, weigh
 from xeof.filling.tiles.departures import Departures, named, powers_for
 from xeof.filling.tiles.geometry import Geometry
 from xeof.filling.tiles.tile import Tile
@@ -91,11 +91,7 @@ class Lagged(Stage):
         found = {case: np.zeros_like(case.tile.residual) for case in cases}
         for periods in _records(cases):
             whole = HeldTile.joined(periods).tile
-            tiles, total = self._tiles((1, *whole.residual.shape)), np.zeros_like(whole.residual)
-            boxes = [next(tiles.runs(key))[1][1:] for key in tiles.keys]
-            changes = thread_map(self.predict, [whole.part(box) for box in boxes])
-            for key, box, change in zip(tiles.keys, boxes, changes, strict=True):
-                total[box] += change * taper(tiles.windows(key))
+            total = self.blended(whole, self._tiles((1, *whole.residual.shape)))
             ends = np.cumsum([len(case.rows) for case in periods])
             found.update(zip(periods, np.split(total, ends[:-1]), strict=True))
         return [found[case] for case in cases]
@@ -128,10 +124,9 @@ class Lagged(Stage):
     def _tried(self, records: Sequence[HeldTile]) -> list[HeldTile]:
         """A few of its tiles, spread through those that have the most hidden values."""
         boxes = [
-            (record, next(tiles.runs(key))[1][1:])
+            (record, box)
             for record in records
-            for tiles in [self._tiles((1, *record.held.shape))]
-            for key in tiles.keys
+            for box, _ in boxes_of(self._tiles((1, *record.held.shape)))
         ]
         counts = np.array([record.held[box].sum() for record, box in boxes])
         full = np.flatnonzero(counts >= np.median(counts))

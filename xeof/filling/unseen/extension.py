@@ -12,7 +12,7 @@ from typing import Any, Self
 import numpy as np
 import xarray as xr
 
-from xeof.engine import Array, PerCell, PerSample, PerValue, blend, to_host
+from xeof.engine import Array, PerCell, PerSample, PerValue, blend, thread_map, to_host
 from xeof.engine.tiles import Window
 from xeof.fields.devices import next_to
 from xeof.fields.labels import Maps
@@ -22,7 +22,7 @@ from xeof.filling.kriging.covariance import fit_covariance
 from xeof.filling.kriging.solver import Schedule
 from xeof.filling.kriging.stage import Kriging, Term
 from xeof.filling.lowrank.stage import Limits, clip
-from xeof.filling.stages import HeldTile, errors_left
+from xeof.filling.stages import HeldTile
 from xeof.filling.tiles.geometry import Geometry, Tiling
 from xeof.filling.tiles.lattice import Lattice
 from xeof.filling.tiles.tile import Tile
@@ -30,12 +30,13 @@ from xeof.filling.uncertainty.errors import described
 from xeof.filling.uncertainty.features import Unknown
 from xeof.filling.uncertainty.variance import Missed, Variance
 from xeof.filling.unseen.holes import depth_of, holes_like
+from xeof.filling.unseen.shear import Shear
 from xeof.records import Later
 
 TILING = Tiling(side=320, span=8, longest_span=16, overlap=96)
 """Wide tiles reach across wide holes."""
 FITTED_VALUES = 400_000
-ITERATIONS, ITERATIONS_PER_CELL, MOST_UPDATES = (30, 400), 8, 10**8
+ITERATIONS, ITERATIONS_PER_CELL, MOST_UPDATES = (30, 250), 6, 10**8
 """A hole takes more iterations the deeper it is, unless the field is very large."""
 MARGIN = 1.1
 """Of the variance. Holes do not lie at random, so their values differ more than rehearsed ones."""
@@ -57,6 +58,7 @@ class Extension:
     cells: xr.Variable
     """True at those that it fills."""
     kriging: Kriging
+    shear: Shear
     unit: float
     tiling: Tiling
     rehearsed: Later[Rehearsed]
@@ -78,15 +80,19 @@ class Extension:
         pieces = [(_scaled(tile, unit), flags) for tile, flags in pieces]
         depth = max(depth_of(tile.valid, tile.seen.any(axis=0)) for tile, _ in pieces)
         wanted = min(ITERATIONS_PER_CELL * depth, max(MOST_UPDATES / filled.size, 56))
-        covariance = fit_covariance([(tile.residual, tile.positions) for tile, _ in pieces])
+        shear = Shear.of([tile for tile, _ in pieces])
+        sheared = (shear.tile(tile) for tile, _ in pieces)
+        covariance = fit_covariance([(tile.residual, tile.positions) for tile in sheared])
         kriging = Kriging([Term("modes", covariance, Schedule(int(np.clip(wanted, *ITERATIONS))))])
-        return cls(cells, kriging, unit, TILING, Later(partial(_rehearse, kriging, pieces, unit)))
+        rehearsed = Later(partial(_rehearse, partial(_estimate, kriging, shear), pieces, unit))
+        return cls(cells, kriging, shear, unit, TILING, rehearsed)
 
     def predict(
         self, layout: Layout, part: Part, filled: xr.Variable, limits: Limits
     ) -> xr.Variable:
         """`filled`, with estimates in the gaps of its `cells`."""
-        guess: Any = self._on_tiles(layout, part, filled, self.kriging.predict).astype(part.dtype)
+        work = partial(_estimate, self.kriging, self.shear)
+        guess: Any = self._on_tiles(layout, part, filled, work).astype(part.dtype)
         guess = guess * self.unit + next_to(_level(part, filled), guess).astype(part.dtype)
         guess = clip(np.exp(guess) if part.log else guess, limits)
         return filled.fillna(masked(guess, self.cells))
@@ -213,11 +219,17 @@ def _unknown(tile: Tile) -> Unknown:
     return Unknown(rows[:, 0] + 1, rows, rows, cells, [1])
 
 
+def _estimate(kriging: Kriging, shear: Shear, tile: Tile) -> Array:
+    return shear.undone(kriging.predict(shear.tile(tile)), tile.valid.shape)
+
+
 def _variance(model: Variance, tile: Tile) -> Array:
     return model.predict(tile, _unknown(tile)) * tile.valid
 
 
-def _rehearse(kriging: Kriging, pieces: Sequence[tuple[Tile, Array]], unit: float) -> Rehearsed:
+def _rehearse(
+    estimate: Callable[[Tile], Array], pieces: Sequence[tuple[Tile, Array]], unit: float
+) -> Rehearsed:
     """Hide cells in the shapes of the holes, and score the values that were observed there."""
     cases, rng = [], np.random.default_rng(0)
     for tile, observed in pieces:
@@ -226,7 +238,7 @@ def _rehearse(kriging: Kriging, pieces: Sequence[tuple[Tile, Array]], unit: floa
             hidden = replace(tile, residual=np.where(hole, np.float32(np.nan), tile.residual))
             if (held := hole & observed & (tile.seen > 0)).any():
                 cases.append(HeldTile(hidden, held, tile.residual[held], 0, np.zeros(0), hole))
-    errors = errors_left(cases, [kriging])
+    errors = list(thread_map(lambda case: case.truth - estimate(case.tile)[case.held], cases))
     missed = [Missed(c, _unknown(c.tile), own) for c, own in zip(cases, errors, strict=True)]
     count = sum(map(len, errors))
     rmse = unit * np.sqrt(sum(float(own @ own) for own in errors) / (count or np.nan))
