@@ -10,7 +10,7 @@ import pytest
 import xarray as xr
 
 import xeof
-from tests.support import kinds
+from tests.support import kinds, weather
 from tests.support.archives import gappy, xeof_command
 from tests.support.fields import cloudy, eddies, ocean, seasonal
 from tests.support.members import answers, arrays, assert_same_answers
@@ -143,6 +143,10 @@ FORMS = {
     "levels": (levels, {}),
     "directions": (directions, {}),
     "dry": (dry, {}),
+    "thin cloud": (weather.with_thin_cloud, {}),
+    "bins": (weather.as_bins, {}),
+    "domain": (lambda f: f, {"domain": True}),
+    "moving rain": (lambda f: cloudy(weather.showers((12, 32, 32))), {}),
     "a dict": (lambda f: {"a": f, "b": f.isel(lat=slice(5)) * 2}, {"detrend": {"a": True}}),
     "seasons": (lambda f: f, {"season": "DJF"}),
     "short gaps": (lambda f: f, {"max_gap": 2, "min_coverage": 0.5}),
@@ -157,6 +161,12 @@ def test_any_form_of_input(form):
     data = change(cloudy(eddies(48, 12, 16)).rename("sst"))
     found, expected = (xeof.fill(own, 2, **keywords) for own in (sent(data), data))
     assert_same_members(found, expected, "filled", "was_filled", "error", "pcs", "patterns")
+
+
+@needs_gpu
+def test_one_image():
+    image = cloudy(eddies())[:1]
+    assert_same_members(xeof.fill(sent(image)), xeof.fill(image), "filled", "error")
 
 
 @needs_gpu

@@ -151,7 +151,15 @@ class _Format1:
 
     def stages(self, by_variable: list[list[Json]]) -> list[list[Json]]:
         return [
-            [KRIGING_1 | {"kind": "kriging", "gain": None, "terms": list(map(_term, terms))}]
+            [
+                KRIGING_1
+                | {
+                    "kind": "kriging",
+                    "gain": None,
+                    "screen_cells": 1.5,
+                    "terms": list(map(_term, terms)),
+                }
+            ]
             if self.settings["method"] == "fill"
             else []
             for terms in by_variable

@@ -102,14 +102,6 @@ class Stage(ABC):
         """What it adds to each of these tiles."""
         return list(thread_map(lambda case: self.predict(case.tile), cases))
 
-    def blended(self, whole: Tile, tiles: Tiles) -> Array:
-        """What it adds to a tile that is larger than its own `tiles`."""
-        boxes, total = list(boxes_of(tiles)), np.zeros_like(whole.residual)
-        changes = thread_map(self.predict, [whole.part(box) for box, _ in boxes])
-        for (box, share), change in zip(boxes, changes, strict=True):
-            total[box] += change * share()
-        return total
-
 
 Stages = tuple[Sequence[Stage], ...]
 """Those of each variable."""

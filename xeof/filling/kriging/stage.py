@@ -14,6 +14,7 @@ import numpy as np
 
 from xeof.engine import Array, beside, thread_map, to_host
 from xeof.filling.kriging.covariance import Covariance, fit_covariance
+from xeof.filling.kriging.screening import cap_for, trusted
 from xeof.filling.kriging.solver import Schedule, krige
 from xeof.filling.stages import HeldTile, Stage, all_left, at_held, weigh
 from xeof.filling.tiles.departures import Departures, named, powers_for
@@ -24,11 +25,8 @@ ITERATIONS = 16
 MORE = {30: 0.998, 56: 0.997, 110: 0.996}
 """Larger numbers of iterations, and the most that the error may be, over that of the one before."""
 WORTH = 0.004
-"""The share by which a root or a cap must lower the error."""
+"""The share by which a root, or leaving out outliers, must lower the error."""
 LEAST_EFFECT = 0.08
-WILD, WILD_SHARE = 4, 0.1
-"""Residuals beyond so many robust deviations are suspect if their excess holds this share of the
-variance."""
 
 
 @dataclass(frozen=True)
@@ -41,10 +39,10 @@ class Term:
     weight: float = 1.0
     power: float = 1.0
     cap: float | None = None
-    """The most that an observation is believed to depart from the EOFs, as under thin cloud."""
+    """Observations further than this from their neighbours are left out."""
 
     def describe(self) -> str:
-        capped = "" if self.cap is None else ", with outliers capped"
+        capped = "" if self.cap is None else ", without outliers"
         return f"{self.weight:.2f} {named(self.background, self.power)}{capped}"
 
 
@@ -60,6 +58,8 @@ class Kriging(Stage):
     basin_share: float = 0.1
     basin_cells: int = 16
     """A body of water is kriged on its own if it has this share of a tile, and this many cells."""
+    screen_cells: float = 1.5
+    """The width of the neighbourhood that a term's `cap` is measured from."""
 
     @classmethod
     def fit(cls, cases: Sequence[HeldTile]) -> tuple[Self, list[Array]]:
@@ -71,14 +71,13 @@ class Kriging(Stage):
         in_space = any(places is not None for tile in tiles for places in tile.positions[1:])
         backgrounds = [own for own in BACKGROUNDS if in_space or own != "level"]
 
-        def first(backgrounds: Sequence[str], power: float, cap: float | None) -> _Trial:
-            terms = thread_map(lambda own: _term(tiles, own, power, cap), backgrounds)
-            return _Trial.of(list(terms), cases).useful()
+        def first(power: float, screens: bool = False) -> _Trial:
+            terms = thread_map(lambda own: _term(tiles, own, power, screens), backgrounds)
+            return _Trial.of([term for term in terms if term], cases)
 
-        best = first(backgrounds, 1, None)
-        others = [(power, None) for power in powers_for(tiles)[1:]]
-        for power, cap in [*others, *((1, cap) for cap in _caps(tiles))] if best.terms else ():
-            trial = first([term.background for term in best.terms], power, cap)
+        best = first(1).useful()
+        roots = (first(power).useful() for power in powers_for(tiles)[1:])
+        for trial in (*roots, best.beside(first(1, screens=True)).useful()):
             best = trial if trial.error < (1 - WORTH) * best.error else best
         for count, most in MORE.items() if best.terms else ():
             # The terms change together, since one that converges alone hides the gain of another.
@@ -96,11 +95,11 @@ class Kriging(Stage):
         total, basins = np.zeros_like(tile.residual), self._stacked_basins(tile.valid)
         for term in self.terms if tile.seen.any() else ():
             for basin in basins:
-                seen = tile.seen * basin
                 view = Departures.about(tile, term.background, term.power, basin)
-                values = view.of(_capped(tile.zeroed, term.cap)) * seen
+                values = view.of(tile.zeroed)
+                seen = trusted(tile, values, tile.seen * basin, term.cap, self.screen_cells)
                 change = view.back(
-                    krige(values, seen, tile.positions, term.covariance, term.schedule)
+                    krige(values * seen, seen, tile.positions, term.covariance, term.schedule)
                 )
                 if term.background != "modes":
                     # Far from all data only the EOFs know anything, such as the season.
@@ -168,6 +167,9 @@ class _Trial:
     def error(self) -> float:
         return self._weighed[2]
 
+    def beside(self, other: "_Trial") -> "_Trial":
+        return _Trial([*self.terms, *other.terms], [*self.fields, *other.fields], self.cases)
+
     def useful(self) -> "_Trial":
         """The terms whose share of the correction is not tiny against the error that is left."""
         effects = self.weights * np.linalg.norm(self._weighed[0], axis=0)
@@ -175,21 +177,17 @@ class _Trial:
         return _Trial([self.terms[n] for n in kept], [self.fields[n] for n in kept], self.cases)
 
 
-def _term(tiles: Sequence[Tile], background: str, power: float, cap: float | None) -> Term:
-    fields = [
-        (Departures.about(tile, background, power).of(_capped(tile.residual, cap)), tile.positions)
-        for tile in tiles
+def _term(tiles: Sequence[Tile], background: str, power: float, screens: bool) -> Term | None:
+    """None if it `screens`, and finds no call to."""
+    fields = [Departures.about(tile, background, power).of(tile.zeroed) for tile in tiles]
+    cap = cap_for(tiles, fields, Kriging.screen_cells) if screens else None
+    if screens and cap is None:
+        return None
+    visible = [
+        (
+            np.where(trusted(tile, own, tile.seen, cap, Kriging.screen_cells), own, np.nan),
+            tile.positions,
+        )
+        for tile, own in zip(tiles, fields, strict=True)
     ]
-    return Term(background, fit_covariance(fields), Schedule(ITERATIONS), power=power, cap=cap)
-
-
-def _capped(residuals: Array, cap: float | None) -> Array:
-    return residuals if cap is None else residuals.clip(-cap, cap)
-
-
-def _caps(tiles: Sequence[Tile]) -> list[float]:
-    """A cap that is worth trying, if the residuals have heavy tails."""
-    sizes = np.abs(np.concatenate([tile.residual[tile.seen > 0][::3] for tile in tiles]))
-    cap = WILD * 1.4826 * float(np.median(sizes)) if sizes.size else 0
-    excess = np.maximum(sizes - cap, 0)
-    return [cap] if cap and excess @ excess > WILD_SHARE * (sizes @ sizes) else []
+    return Term(background, fit_covariance(visible), Schedule(ITERATIONS), power=power, cap=cap)

@@ -91,7 +91,11 @@ class Lagged(Stage):
         found = {case: np.zeros_like(case.tile.residual) for case in cases}
         for periods in _records(cases):
             whole = HeldTile.joined(periods).tile
-            total = self.blended(whole, self._tiles((1, *whole.residual.shape)))
+            total = np.zeros_like(whole.residual)
+            boxes = list(boxes_of(self._tiles((1, *total.shape))))
+            changes = thread_map(self.predict, [whole.part(box) for box, _ in boxes])
+            for (box, taper), change in zip(boxes, changes, strict=True):
+                total[box] += change * taper()
             ends = np.cumsum([len(case.rows) for case in periods])
             found.update(zip(periods, np.split(total, ends[:-1]), strict=True))
         return [found[case] for case in cases]

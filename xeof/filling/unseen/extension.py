@@ -12,9 +12,9 @@ from typing import Any, Self
 import numpy as np
 import xarray as xr
 
-from xeof.engine import Array, PerCell, PerSample, PerValue, blend, thread_map, to_host
+from xeof.engine import Array, PerCell, PerSample, PerValue, blend, thread_map
 from xeof.engine.tiles import Window
-from xeof.fields.devices import next_to
+from xeof.fields.devices import fetched, next_to
 from xeof.fields.labels import Maps
 from xeof.fields.layout import Layout, Part
 from xeof.fields.loading import masked
@@ -74,7 +74,7 @@ class Extension:
                 f"Cells that were never observed need neighbours, and {list(part.space)} has none. "
                 "Give positions, as in da.assign_coords(lat=('site', lat), lon=('site', lon))."
             )
-        pieces = _pieces(lattice, cells, filled, seen)
+        pieces = _pieces(lattice, cells, fetched(filled), fetched(seen))
         residuals = np.concatenate([tile.residual[tile.seen > 0] for tile, _ in pieces])
         unit = float(np.sqrt(np.mean(residuals.astype(np.float64) ** 2))) or 1.0
         pieces = [(_scaled(tile, unit), flags) for tile, flags in pieces]
@@ -91,18 +91,19 @@ class Extension:
         self, layout: Layout, part: Part, filled: xr.Variable, limits: Limits
     ) -> xr.Variable:
         """`filled`, with estimates in the gaps of its `cells`."""
-        work = partial(_estimate, self.kriging, self.shear)
-        guess: Any = self._on_tiles(layout, part, filled, work).astype(part.dtype)
-        guess = guess * self.unit + next_to(_level(part, filled), guess).astype(part.dtype)
+        work, known = partial(_estimate, self.kriging, self.shear), fetched(filled)
+        guess: Any = self._on_tiles(layout, part, known, work).astype(part.dtype)
+        guess = guess * self.unit + _level(part, known).astype(part.dtype)
         guess = clip(np.exp(guess) if part.log else guess, limits)
-        return filled.fillna(masked(guess, self.cells))
+        return filled.fillna(next_to(masked(guess, self.cells), filled))
 
     def error(
         self, layout: Layout, part: Part, known: xr.Variable, was_filled: xr.Variable
     ) -> xr.Variable:
         """The standard error at its `cells`, given the field without its estimates there."""
         work = partial(_variance, self.rehearsed.value.variance)
-        error = self._on_tiles(layout, part, known, work).astype(part.dtype) ** 0.5 * self.unit
+        variance = self._on_tiles(layout, part, fetched(known), work)
+        error = next_to(variance.astype(part.dtype) ** 0.5 * self.unit, known)
         return masked((error * was_filled).where(was_filled | (known == known)), self.cells)
 
     def describe(self, part: Part) -> str:
@@ -189,7 +190,7 @@ def _pieces(
 
     def of_values(field: Any, windows: Sequence[Window]) -> Array:
         layer, time, y, x = windows
-        return np.asarray(to_host(field[layer.start][time.index][:, y.index][:, :, x.index]))
+        return np.asarray(field[layer.start][time.index][:, y.index][:, :, x.index])
 
     every = [own for own in map(tiles.windows, tiles.keys) if of_cells(known, own).any()]
     every = [own for own in every if of_cells(wanted, own).any()] or every
@@ -206,7 +207,7 @@ def _level(part: Part, filled: xr.Variable) -> xr.Variable:
     """The mean of each image, in the units of the analysis."""
     values: Any = masked(filled, part.analysed)
     values = (np.log(values) if part.log else values).astype(np.float64)
-    return values.mean(list(part.space)).as_numpy().fillna(0)
+    return values.mean(list(part.space)).compute().fillna(0)
 
 
 def _scaled(tile: Tile, unit: float) -> Tile:
