@@ -14,8 +14,9 @@ from xeof.cli.messages import Program
 
 FITTING_OPTIONS = (
     *("n", "log", "log_var", "anomaly", "base_period", "detrend", "standardize", "no_weights"),
-    *("save_model", "min_coverage", "max_gap", "device"),
+    *("save_model", "min_coverage", "max_gap", "device", "domain"),
 )
+EVERYWHERE = "all"
 COUPLED, WAVES = ("mca", "cca"), ("hilbert", "extended", "pop")
 OWN_OPTIONS = {
     **dict.fromkeys(["other", "other_var", "other_box"], COUPLED),
@@ -44,6 +45,13 @@ def main() -> None:
 @shared.analysis
 @shared.filling
 @click.option(
+    "--domain",
+    is_flag=False,
+    flag_value=EVERYWHERE,
+    metavar="[all|NAME|FILE[#NAME]]",
+    help="Fill these cells even if they are never observed: all, or those of a map as for --mask.",
+)
+@click.option(
     "--min-coverage",
     type=click.FloatRange(0, 1),
     metavar="SHARE",
@@ -64,7 +72,9 @@ def fill(paths: Sequence[str], **options: Any) -> None:
     """
     if options["model"]:
         refuse(options, (*FITTING_OPTIONS, *FILLING_OPTIONS), "with --model, whose fit is fixed")
-    job = Job(paths, options)
+    everywhere = options["domain"] == EVERYWHERE
+    options["domain"] = None if everywhere else options["domain"]
+    job = Job(paths, options, domain=options["domain"], fewest=2 if options["save_model"] else 1)
     source = job.source
     if job.model is not None:
         output = source.filled(job.model.apply(source.data, source.mask))
@@ -73,7 +83,10 @@ def fill(paths: Sequence[str], **options: Any) -> None:
         newest = output.isel({dim: [-1] for dim in source.dims})
         job.plot(lambda: xeof.plots.snapshot(newest)[0].figure)
         return
-    result = xeof.fill(job.data, options["n"], **job.keywords(), progress=job.progress)
+    domain: Any = everywhere or source.domain or None
+    result = xeof.fill(
+        job.data, options["n"], domain=domain, **job.keywords(), progress=job.progress
+    )
     job.summarize(result)
     job.write(source.filled(result))
     if options["save_model"]:

@@ -29,7 +29,7 @@ class Job:
     """Everything that can be checked is checked on creation, before the long computation."""
 
     def __init__(
-        self, paths: Sequence[str], options: Mapping[str, Any], writes: bool = True
+        self, paths: Sequence[str], options: Mapping[str, Any], writes: bool = True, **reading: Any
     ) -> None:
         if writes and len(paths) < 2:
             raise click.UsageError("Give an input and an output, as in sst.nc out.nc.")
@@ -41,7 +41,9 @@ class Job:
         outputs = list(filter(None, [self.output, options["plot"], options.get("save_model")]))
         others = [
             *options["mask"],
-            *filter(None, map(options.get, ("clouds", "model", "truth", "grid", "other"))),
+            *filter(
+                None, map(options.get, ("clouds", "model", "truth", "grid", "other", "domain"))
+            ),
         ]
         check_outputs(outputs, inputs, others, options["overwrite"])
         if any(path.suffix == ".zarr" for path in outputs):
@@ -57,7 +59,9 @@ class Job:
         self.inputs, self.on_gpu = inputs, options.get("device") == "cuda"
         if self.on_gpu:
             need_gpu()
-        self.source = self.read(inputs, var=options["var"], mask=options["mask"], model=self.model)
+        self.source = self.read(
+            inputs, var=options["var"], mask=options["mask"], model=self.model, **reading
+        )
 
     @property
     def data(self) -> Any:

@@ -40,6 +40,8 @@ class Input:
     dims: tuple[Hashable, ...]
     mask: dict[Hashable, xr.DataArray]
     as_dataset: bool
+    domain: dict[Hashable, xr.DataArray]
+    """The cells to fill even if they are never observed, if any were named."""
 
     @property
     def data(self) -> Any:
@@ -92,12 +94,15 @@ def read_input(
     box: Box | None = None,
     model: Any = None,
     like: Input | None = None,
+    domain: str | None = None,
+    fewest: int = 2,
     **options: Any,
 ) -> Input:
     """Read files as the command line does, whose options these keywords are.
 
     With no `var`, the variables are those of a fitted `model`, or of another input `like` this one,
-    or else the files' only field. Other `options` go to `open_files`.
+    or else the files' only field. A file alone must have `fewest` time steps. Other `options`
+    go to `open_files`.
 
     >>> import tempfile, xeof
     >>> with tempfile.TemporaryDirectory() as folder:
@@ -108,22 +113,24 @@ def read_input(
     files, fitted = find_files(paths), None if model is None else model.fit.layout
     known = fitted.names if fitted else like.names if like else ()
     given: list[Hashable] = [n for own in var for n in str(own).split(",")]
-    asked = [*given, *(own for own in mask if not split_name(own)[0].exists())]
+    maps = [*mask, *filter(None, [domain])]
+    asked = [*given, *(own for own in maps if not split_name(own)[0].exists())]
     first, header, own_dims, along = _first_header(files, asked, dim, fitted, options.get("grid"))
     if not dim and fitted and set(fitted.samples.dims) <= set(header.dims):
         dim = fitted.samples.dims
     dims = own_dims or (along,)
-    if len(files) == 1 and model is None and all(header.sizes[own] == 1 for own in own_dims):
+    single = len(files) == 1 and all(header.sizes[own] == 1 for own in own_dims)
+    if single and model is None and fewest > 1:
         raise ValueError(
             f"{files[0]} has only one time step, and EOFs need at least two. Give several files, "
             "as in 'sst_*.nc'."
         )
     given = list(var) if all(own in header for own in var) else given
-    given = list(dict.fromkeys(given)) or _variables(first, header, own_dims, known, mask)
+    given = list(dict.fromkeys(given)) or _variables(first, header, own_dims, known, maps)
     names = list(map(bare, given))
     inner = [
         name
-        for name in mask
+        for name in maps
         if name in header.variables or (name in asked and bare(name) in header)
     ]
     wanted = list(dict.fromkeys([*given, *inner]))
@@ -135,20 +142,24 @@ def read_input(
         record.variables[name].encoding[CHOSEN] = True
     if len(mask) not in (0, 1, len(names)):
         raise InputError(Option("mask", mask), f" must be one mask, or one for each of {names}.")
-    masks = {}
-    for name, own in zip(names, [*mask] * len(names), strict=False):
+
+    def flags(option: str, own: str, name: Hashable) -> xr.DataArray:
         if own in inner:
-            masks[name] = record[bare(own)]
-        elif split_name(own)[0].exists():
-            field = record[name]
-            if box and name in header:
-                # A mask without labels lies on the grid as it was before the cut.
-                field = header[name] if own_dims else header[name].expand_dims(dims)
-            masks[name] = read_mask(own, field, dim=dims)
-        else:
+            return record[bare(own)]
+        if not split_name(own)[0].exists():
             fault = f" is neither a file nor one of the variables {list(header)}."
-            raise InputError(Option("mask", own), fault)
-    return Input(record, names, dims, masks, len(names) > 1 or bool(fitted and fitted.is_dataset))
+            raise InputError(Option(option, own), fault)
+        field = record[name]
+        if box and name in header:
+            # A mask without labels lies on the grid as it was before the cut.
+            field = header[name] if own_dims else header[name].expand_dims(dims)
+        return read_mask(own, field, dim=dims)
+
+    each = zip(names, [*mask] * len(names), strict=False)
+    masks = {name: flags("mask", own, name) for name, own in each}
+    domains = {name: flags("domain", domain, name) for name in names if domain}
+    as_dataset = len(names) > 1 or bool(fitted and fitted.is_dataset)
+    return Input(record, names, dims, masks, as_dataset, domains)
 
 
 def _first_header(

@@ -31,6 +31,8 @@ def validation(result: Filled, *, var: Hashable = None, ax: Axes | None = None) 
     from matplotlib.ticker import MaxNLocator
 
     _need_fill(result, "validation")
+    if not hasattr(type(result), "validation"):
+        raise TypeError("One image has no trials. Draw it, as in xeof.plots.snapshot(result).")
     layout, report = result.fit.layout, result.validation
     part = parts_of(layout, var)[0]
     errors = report[layout.joined("rmse", part.number)]

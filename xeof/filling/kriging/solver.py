@@ -25,9 +25,17 @@ class Schedule:
     """These two are shares of the largest and of the smallest typical variances."""
     pace: float = 1.0
     momentum: float = 0.5
-    """At 0.6 the iteration can diverge."""
+    safe_momentum: float = 0.33
+    bold_iterations: int = 20
+    """Above the safe momentum an error can grow, in proportion to the excess at each iteration.
+    So the excess is that of so many iterations, however many it is spread over."""
     level_gain: float = 0.02
     """Fine scales whose gains differ by less share one, and need no transform."""
+
+    @property
+    def inertia(self) -> float:
+        share = min(1, self.bold_iterations / self.iterations)
+        return self.safe_momentum + (self.momentum - self.safe_momentum) * share
 
 
 def krige(
@@ -49,7 +57,7 @@ def krige(
     wiener = _Wiener.of(vectors, spectrum, schedule.level_gain)
     # A few images at a time stay in a processor's cache through all the steps.
     pieces = 1 if on_device(values) else min(len(values), 1 + values.size // CACHED_VALUES)
-    inertia = (1 - seen) * np.float32(schedule.momentum)
+    inertia = (1 - seen) * np.float32(schedule.inertia)
     target = values.copy()
     estimate = wiener(target, noises[0])
     previous = estimate.copy()

@@ -22,7 +22,7 @@ from xeof.filling.tiles.tile import Tile
 
 BACKGROUNDS = ("modes", "baseline", "level")
 ITERATIONS = 16
-MORE = {30: 0.998, 56: 0.997, 110: 0.996}
+MORE = {30: 1.0, 56: 0.998, 110: 0.996}
 """Larger numbers of iterations, and the most that the error may be, over that of the one before."""
 WORTH = 0.004
 """The share by which a root, or leaving out outliers, must lower the error."""

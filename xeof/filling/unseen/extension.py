@@ -38,7 +38,7 @@ TILING = Tiling(side=320, span=8, longest_span=16, overlap=96)
 FITTED_VALUES = 400_000
 ITERATIONS, ITERATIONS_PER_CELL, MOST_UPDATES = (30, 250), 6, 10**8
 """A hole takes more iterations the deeper it is, unless the field is very large."""
-MARGIN = 1.1
+MARGIN = 1.25
 """Of the variance. Holes do not lie at random, so their values differ more than rehearsed ones."""
 
 
@@ -98,11 +98,22 @@ class Extension:
         return filled.fillna(next_to(masked(guess, self.cells), filled))
 
     def error(
-        self, layout: Layout, part: Part, known: xr.Variable, was_filled: xr.Variable
+        self,
+        layout: Layout,
+        part: Part,
+        known: xr.Variable,
+        was_filled: xr.Variable,
+        others: xr.Variable,
     ) -> xr.Variable:
-        """The standard error at its `cells`, given the field without its estimates there."""
+        """The standard error at its `cells`, given the field without its estimates there.
+
+        Rehearsals are scored under clear skies. So the errors of the `others` nearby, which were
+        filled under cloud, are added.
+        """
         work = partial(_variance, self.rehearsed.value.variance)
-        variance = self._on_tiles(layout, part, fetched(known), work)
+        variance = self._on_tiles(
+            layout, part, fetched(known), work, inherited=(fetched(others) / self.unit) ** 2
+        )
         error = next_to(variance.astype(part.dtype) ** 0.5 * self.unit, known)
         return masked((error * was_filled).where(was_filled | (known == known)), self.cells)
 
@@ -112,12 +123,18 @@ class Extension:
         return f"{int(self.cells.sum()):,}, kriged; {error} at {found.points:,} held-out values"
 
     def _on_tiles(
-        self, layout: Layout, part: Part, filled: xr.Variable, work: Callable[[Tile], Array]
+        self,
+        layout: Layout,
+        part: Part,
+        filled: xr.Variable,
+        work: Callable[..., Array],
+        **fields: xr.Variable,
     ) -> xr.Variable:
         lattice = Lattice.of(layout, part, self.tiling)
         kernel = _OnTile(work, lattice.geometry, self.unit, part.log)
-        found = blend(lattice.geometry.tiles(), kernel, _operands(lattice, self.cells, filled))
-        return lattice.variable(found)
+        operands = _operands(lattice, self.cells, filled)
+        operands |= {name: PerValue(lattice.field(own)) for name, own in fields.items()}
+        return lattice.variable(blend(lattice.geometry.tiles(), kernel, operands))
 
 
 Extensions = tuple[Extension | None, ...]
@@ -140,14 +157,16 @@ def with_their_errors(
     for part, own, field, flags in zip(layout.parts, extensions, filled, was_filled, strict=True):
         if own is not None:
             known = field.where(~(flags & next_to(own.cells, flags)))
-            error = own.error(layout, part, known, flags).fillna(errors[part.number])
+            error = own.error(layout, part, known, flags, found[part.number]).fillna(
+                found[part.number]
+            )
             found[part.number] = described(error, part)
     return tuple(found)
 
 
 @dataclass(frozen=True)
 class _OnTile:
-    work: Callable[[Tile], Array]
+    work: Callable[..., Array]
     geometry: Geometry
     unit: float
     log: bool
@@ -160,11 +179,17 @@ class _OnTile:
         return Tile.of(values, series, maps, 1, self.unit, positions)
 
     def __call__(
-        self, windows: Sequence[Window], values: Array, level: Array, known: Array, wanted: Array
+        self,
+        windows: Sequence[Window],
+        values: Array,
+        level: Array,
+        known: Array,
+        wanted: Array,
+        **fields: Array,
     ) -> Array:
         if not wanted.any():
             return np.zeros(values.shape, np.float32)
-        return self.work(self.tile(windows, values, level, known | wanted))
+        return self.work(self.tile(windows, values, level, known | wanted), **fields)
 
 
 def _operands(lattice: Lattice, cells: xr.Variable, filled: xr.Variable) -> dict[str, Any]:
@@ -224,8 +249,11 @@ def _estimate(kriging: Kriging, shear: Shear, tile: Tile) -> Array:
     return shear.undone(kriging.predict(shear.tile(tile)), tile.valid.shape)
 
 
-def _variance(model: Variance, tile: Tile) -> Array:
-    return model.predict(tile, _unknown(tile)) * tile.valid
+def _variance(model: Variance, tile: Tile, inherited: Array) -> Array:
+    sums = (np.nan_to_num(inherited).astype(np.float32) * tile.seen, tile.seen)
+    near, far = model.features.wide, model.features.far
+    total, count = (tile.smooth(own, 0, near) + 0.01 * tile.smooth(own, 0, far) for own in sums)
+    return (model.predict(tile, _unknown(tile)) + total / (count + 1e-6)) * tile.valid
 
 
 def _rehearse(
@@ -233,9 +261,10 @@ def _rehearse(
 ) -> Rehearsed:
     """Hide cells in the shapes of the holes, and score the values that were observed there."""
     cases, rng = [], np.random.default_rng(0)
+    folds = int(np.clip(FITTED_VALUES // sum(tile.residual.size for tile, _ in pieces), 2, 4))
     for tile, observed in pieces:
         known = np.asarray(tile.seen.any(axis=0))
-        for hole in holes_like(tile.valid & ~known, known, 1 + (len(pieces) < 4), rng):
+        for hole in holes_like(tile.valid & ~known, known, folds, rng):
             hidden = replace(tile, residual=np.where(hole, np.float32(np.nan), tile.residual))
             if (held := hole & observed & (tile.seen > 0)).any():
                 cases.append(HeldTile(hidden, held, tile.residual[held], 0, np.zeros(0), hole))

@@ -23,7 +23,8 @@ def unseen_cells(field: Field, domain: Any) -> list[xr.Variable | None]:
             cells = cells & bool(own)
         else:
             flags = boolean(named(own, field.data), source.data, "domain")
-            if not set(flags.dims) <= set(part.space):
+            single = [dim for dim in layout.samples.dims if flags.sizes.get(dim) == 1]
+            if not set((flags := flags.squeeze(single)).dims) <= set(part.space):
                 raise ValueError(
                     f"domain must be a map along {list(part.space)}, and has {list(flags.dims)}. "
                     "Give one, as in domain=ds['sea'] == 1. For one that moves, add a mask."

@@ -3,7 +3,7 @@
 from collections.abc import Hashable
 from dataclasses import dataclass
 from statistics import NormalDist
-from typing import Any, ClassVar, Generic
+from typing import Any, ClassVar, Generic, cast
 
 import xarray as xr
 
@@ -19,6 +19,7 @@ from xeof.filling.unseen.extension import Extension
 from xeof.filling.unseen.holes import unseen_cells
 from xeof.modes.applying import as_angles, keep_unfilled
 from xeof.parameters import Data, checked
+from xeof.plots.filling import snapshot
 from xeof.records import Fit, Later
 from xeof.results import BaseResult, Facts, reading_facts
 
@@ -81,7 +82,7 @@ class _Errors:
         for part, extension, known, flags in self.each:
             error = 0 * abs(known)
             if extension is not None:
-                error = error.fillna(extension.error(self.layout, part, known, flags))
+                error = error.fillna(extension.error(self.layout, part, known, flags, error))
             error = described(error, part)
             errors.append(part.direction.error(error) if part.direction else error)
         return tuple(errors)
@@ -138,6 +139,10 @@ class FilledImage(BaseResult, Generic[Data], of=ImageFit):
             return self._labelled(tuple(ends), name)
 
         return bound("lower", -1), bound("upper", 1)
+
+    def plot(self, **style: Any) -> Any:
+        """The figure of `xeof.plots.snapshot`, with its keywords."""
+        return snapshot(cast(Any, self), **style)[0].figure
 
     def _labelled(self, variables: Maps, name: str | None = None) -> Any:
         data = self.fit.layout.wrap(variables, name)
