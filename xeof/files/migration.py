@@ -27,7 +27,7 @@ SCALES_1 = {
     "lengths": [0, 0.7, 1.2, 2, 3.5, 6, 11, 20, 40, 80],
 }
 SCHEDULE_1 = dict(first_noise=0.01, last_noise=2.0, pace=0.75, momentum=0.5, level_gain=0.02)
-SCHEDULE_1 |= dict(safe_momentum=0.5, bold_iterations=1)
+SCHEDULE_1 |= dict(safe_momentum=0.5, bold_iterations=1, first_power=1, last_power=0)
 KRIGING_1 = dict(
     reach_steps=6, reach_cells=12, least_density=0.005, basin_share=0.1, basin_cells=16
 )

@@ -20,9 +20,11 @@ class Schedule:
     """The iteration stops short of convergence, so its settings are part of the model."""
 
     iterations: int
-    first_noise: float = 0.001
-    last_noise: float = 40.0
-    """These two are shares of the largest and of the smallest typical variances."""
+    first_noise: float = 1.0
+    last_noise: float = 1.0
+    first_power: float = 0.6
+    last_power: float = 0.25
+    """With the largest and smallest typical variances L and s, a noise is that many s (L / s)^p."""
     pace: float = 1.0
     momentum: float = 0.5
     safe_momentum: float = 0.33
@@ -31,6 +33,12 @@ class Schedule:
     So the excess is that of so many iterations, however many it is spread over."""
     level_gain: float = 0.02
     """Fine scales whose gains differ by less share one, and need no transform."""
+
+    def noises(self, largest: float, smallest: float) -> list[float]:
+        first = self.first_noise * smallest * (largest / smallest) ** self.first_power
+        last = self.last_noise * smallest * (largest / smallest) ** self.last_power
+        progress = np.linspace(0, 1, self.iterations) ** self.pace
+        return list(map(float, last * max(first / last, 1) ** (1 - progress)))
 
     @property
     def inertia(self) -> float:
@@ -49,10 +57,8 @@ def krige(
     """
     bases = [None if p is None else _basis(tuple(np.diff(p).round(3))) for p in positions]
     spectrum = covariance.spectrum([None if basis is None else basis[0] for basis in bases], values)
-    largest = schedule.first_noise * float(np.vdot(spectrum, spectrum) / spectrum.sum())
-    smallest = schedule.last_noise / float(np.mean(1 / spectrum))
-    progress = np.linspace(0, 1, schedule.iterations) ** schedule.pace
-    noises = (smallest * max(largest / smallest, 1) ** (1 - progress)).tolist()
+    largest = float(np.vdot(spectrum, spectrum) / spectrum.sum())
+    noises = schedule.noises(largest, 1 / float(np.mean(1 / spectrum)))
     vectors = {axis: beside(own[1], values) for axis, own in enumerate(bases) if own is not None}
     wiener = _Wiener.of(vectors, spectrum, schedule.level_gain)
     # A few images at a time stay in a processor's cache through all the steps.
