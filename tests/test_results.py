@@ -34,6 +34,8 @@ def refusals(kind, state):
         found |= {"rotate": "already rotated"} if kind == "fpca" else {"significance": "Test first"}
     elif kind == "fpca":
         found["rotation"] = "Call rotate()"
+    if kind in FILLS:
+        found["flow"] = "at least 12 by 12"
     if state == "without its field":
         found |= dict.fromkeys(NEED_THE_FIELD, "holds only the model")
     return found

@@ -107,7 +107,8 @@ def test_which_dimensions_have_neighbours(truth):
     stations = truth.stack(place=("lat", "lon")).reset_index("place")
     assert linked(truth) == [True, True, True]
     assert linked(truth.drop_vars("time").rename(time="sample")) == [False, True, True]
-    assert linked(stations) == [True, False, False]
+    assert linked(stations) == [True, True, True]
+    assert linked(stations.isel(place=slice(10, 20))) == [True, False, False]
     assert linked(stations.drop_vars(["lat", "lon"]).rename(place="bin")) == [True, False, False]
     assert geometry_of(truth.expand_dims(depth=[0.0, 50.0])).shape == (2, 24, 20, 28)
     assert geometry_of(truth.assign_coords(lon=np.arange(28) * 360 / 28 - 180)).periodic

@@ -27,8 +27,8 @@ class Shift(Stage):
 
     @classmethod
     def fit(cls, cases):
-        amount = 1 + float(np.concatenate([case.truth for case in cases]).mean())
-        return cls(amount), [case.truth - amount for case in cases]
+        amount = 1 + float(np.concatenate([case.left for case in cases]).mean())
+        return cls(amount), cls(amount).rehearse(cases)
 
     def predict(self, tile):
         return np.full_like(tile.residual, self.amount)
@@ -47,8 +47,8 @@ def test_a_new_stage_is_fitted_saved_and_applied_with_no_other_change(monkeypatc
         patch.setattr(methods, "FILL", replace(fitting.FILL, stages=[*fitting.FILL.stages, Shift]))
         result = data.eof.fill(3)
     back = reopened(result, tmp_path)
-    (_, shift), unit = back.fit.pipeline.stages[0], back.fit.pipeline.lowrank.units[0]
-    assert shift.amount == result.fit.pipeline.stages[0][1].amount != 1
+    (*_, shift), unit = back.fit.pipeline.stages[0], back.fit.pipeline.lowrank.units[0]
+    assert shift.amount == result.fit.pipeline.stages[0][-1].amount != 1
     assert f"by {shift.amount:.2f}" in repr(back)
     added = shift.amount * unit * plain.was_filled
     xr.testing.assert_allclose(back.filled, plain.filled + added, rtol=0, atol=1e-3)
@@ -56,13 +56,14 @@ def test_a_new_stage_is_fitted_saved_and_applied_with_no_other_change(monkeypatc
 
     applied, before = back.apply(new), plain.apply(new)
     xr.testing.assert_allclose(applied, result.apply(new))
-    added = back.fit.single_images.value.stages[0][1].amount * unit * before["was_filled"]
+    added = back.fit.single_images.value.stages[0][-1].amount * unit * before["was_filled"]
     xr.testing.assert_allclose(applied["filled"], before["filled"] + added, rtol=0, atol=1e-3)
 
 
 CONSTANTS = {
     "kriging.covariance": {"SCALES": Scales((2, 5), (4,), (0, 3, 9)), "STRETCHES": (3,)},
-    "kriging.stage": {"ITERATIONS": 1, "BACKGROUNDS": ("level",), "RIDGE": 3},
+    "kriging.stage": {"ITERATIONS": 1, "BACKGROUNDS": ("level",)},
+    "stages": {"RIDGE": 3},
     "uncertainty.correlation_fit": {"LENGTHS": (5, 50), "MEMORIES": (2, 20), "LAGS": (0, 3)},
     "uncertainty.variance": {"UNTRIED": 0.5, "TERMS": {}, "LARGEST_RATIO": 2},
     "uncertainty.posterior": {"MOST_TERMS": 2},

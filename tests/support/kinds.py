@@ -43,6 +43,8 @@ KINDS = {
     "fill": ("sst", lambda d: d.eof.fill(3)),
     "dataset": ("sst chl", lambda d: d.eof.fill(3, mask=mask(), **LIMITED)),
     "model": ("sst", lambda d: d.eof.fill(3).without_field()),
+    "domain": ("sst", lambda d: d.eof.fill(3, domain=True)),
+    "image": ("sst", lambda d: d.isel(time=[3]).eof.fill()),
     "fpca": ("cycle", lambda d: d.eof.fpca(3, dim="month", basis="bspline", n_basis=7)),
     "rotated_fpca": ("cycle", lambda d: periodic(d).rotate()),
     "fanova": ("cycle", lambda d: d.eof.fanova(d.lat > 20, dim="month", permutations=39)),

@@ -6,7 +6,16 @@ import xarray as xr
 import xeof
 
 QUICK = {"permutations": 19, "resamples": 10, "cells": 30}
-NEED_THE_FIELD = {"filled", "was_filled", "error", "interval", "sample", "propagate", "outliers"}
+NEED_THE_FIELD = {
+    "filled",
+    "was_filled",
+    "error",
+    "interval",
+    "sample",
+    "propagate",
+    "outliers",
+    "flow",
+}
 
 
 def calls(result, data, new):
@@ -33,6 +42,8 @@ def calls(result, data, new):
             "outliers": result.outliers,
             "without_field": lambda: result.without_field().pcs,
         }
+    if isinstance(result, xeof.FilledImage):
+        own["interval"] = result.interval
     if isinstance(result, xeof.FPCAResult):
         own |= {
             "reconstruct": lambda: result.reconstruct(2),

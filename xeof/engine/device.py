@@ -44,7 +44,10 @@ def cupy() -> Any:
 
 
 def need_gpu() -> None:
-    """Raise a RuntimeError, which says what is missing, unless CuPy has a GPU."""
+    """Raise a RuntimeError, which says what is missing, unless CuPy has a GPU.
+
+    >>> need_gpu()  # doctest: +SKIP
+    """
     cupy()
 
 

@@ -22,8 +22,8 @@ from xeof.filling.tiles.tile import Tile
 
 BACKGROUNDS = ("modes", "baseline", "level")
 ITERATIONS = 16
-MORE = {30: 1.0, 56: 0.998, 110: 0.996}
-"""Larger numbers of iterations, and the most that the error may be, over that of the one before."""
+MORE = {30: 0.0, 56: 0.004, 110: 0.015}
+"""Larger numbers of iterations, each tried if the one before lowered the error by this share."""
 WORTH = 0.004
 """The share by which a root, or leaving out outliers, must lower the error."""
 LEAST_EFFECT = 0.08
@@ -42,7 +42,7 @@ class Term:
     """Observations further than this from their neighbours are left out."""
 
     def describe(self) -> str:
-        capped = "" if self.cap is None else ", without outliers"
+        capped = "" if self.cap is None else " without outliers"
         return f"{self.weight:.2f} {named(self.background, self.power)}{capped}"
 
 
@@ -79,12 +79,14 @@ class Kriging(Stage):
         roots = (first(power).useful() for power in powers_for(tiles)[1:])
         for trial in (*roots, best.beside(first(1, screens=True)).useful()):
             best = trial if trial.error < (1 - WORTH) * best.error else best
-        for count, most in MORE.items() if best.terms else ():
+        gain = 0.0
+        for count, needed in MORE.items():
+            if gain < needed or not best.terms:
+                break
             # The terms change together, since one that converges alone hides the gain of another.
             trial = _Trial.of([replace(own, schedule=Schedule(count)) for own in best.terms], cases)
-            if trial.error >= most * best.error:
-                break
-            best = trial
+            gain = 1 - trial.error / (best.error + 1e-300)
+            best = trial if gain > 0 else best
         best = best.useful()
         weights = best.weights.tolist()
         terms = [replace(term, weight=w) for term, w in zip(best.terms, weights, strict=True)]
@@ -113,7 +115,7 @@ class Kriging(Stage):
         return bool(self.terms)
 
     def describe(self) -> str:
-        return "; ".join(term.describe() for term in self.terms)
+        return ", ".join(term.describe() for term in self.terms)
 
     def _stacked_basins(self, valid: Array) -> list[Array]:
         """The first basin of every tile of a stack, then the second of those that have one."""

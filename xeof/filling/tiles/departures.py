@@ -64,7 +64,7 @@ def powers_for(tiles: Sequence[Tile]) -> tuple[float, ...]:
 
 
 def named(background: str, power: float) -> str:
-    return f"about the {background}" + ", in square roots" * (power == ROOT)
+    return f"about the {background}" + " in square roots" * (power == ROOT)
 
 
 def _raised(values: Array, power: float) -> Array:
