@@ -10,12 +10,12 @@ from tests.support.kinds import answers_of, data_of, fit, mask, result_of
 from tests.support.members import NEED_THE_FIELD, QUICK, answers, arrays, assert_same_answers, calls
 from tests.support.results import reopened
 
-FILLS = ["dineof", "classic", "fill", "dataset"]
+FILLS = ["dineof", "classic", "fill", "dataset", "domain"]
 MODAL = ["pca", "lseof", "rseof", *FILLS, "fpca"]
 DYNAMICS = ["mca", "cca", "side", "hilbert", "extended", "pop"]
 STATES = [
     *((kind, "fresh") for kind in DYNAMICS),
-    *((kind, "fresh") for kind in [*MODAL, "fanova", "significance"]),
+    *((kind, "fresh") for kind in [*MODAL, "fanova", "significance", "image"]),
     *((kind, "rotated") for kind in MODAL),
     *((kind, "without its field") for kind in FILLS),
 ]

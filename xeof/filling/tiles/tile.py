@@ -92,7 +92,8 @@ class Tile:
             places = self.positions[axis]
             if places is not None and width and values.shape[axis and axis - 3] > 1:
                 weights = gaussian(places, width)
-                values = along(weights / weights.sum(axis=1, keepdims=True), values, axis)
+                weights = beside(weights / weights.sum(axis=1, keepdims=True), values)
+                values = along(weights, values, axis)
         return values
 
     def mean_in_time(self, values: Array) -> Array:
@@ -116,7 +117,6 @@ def expand(series: Array, maps: Array) -> Array:
 
 def along(matrix: Array, values: Array, axis: int) -> Array:
     """Apply a matrix along time, y or x, which are `axis` 0, 1 and 2."""
-    matrix = beside(matrix, values)
     if axis == 0:
         return (matrix @ values.reshape(len(values), -1)).reshape(-1, *values.shape[1:])
     if axis == 1:
