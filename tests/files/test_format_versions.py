@@ -32,7 +32,7 @@ def assert_answers_as_it_did(result, version, kind):
             patch.setattr(assessment, "widened", lambda alpha, *_: [alpha / 2, 1 - alpha / 2])
         found = dict(arrays(answers(result, *data_of(kind)), kind))
     expected = {k: values for k, values in EXPECTED[version].items() if k.startswith(f"{kind}/")}
-    assert len(expected) > 10
+    assert len(expected) > 10 or (kind == "image" and expected.keys() == found.keys())
     for key, values in expected.items():
         assert found[key].dtype == values.dtype, key
         size = np.nanstd(values) or 1

@@ -68,5 +68,5 @@ def block_numbers(
         order = grid.label_order(like, name)
         if cf.is_a("longitude", like[name]):
             order = np.argsort(grid.unwrapped(like[name].values), kind="stable")
-        number = number * space[name] + xr.Variable(name, np.argsort(order) // side)
+        number = number * space[name] + xr.Variable([name], np.argsort(order) // side)
     return number.transpose(*space)

@@ -41,7 +41,7 @@ def sites(data: xr.DataArray, dims: Sequence[Hashable]) -> Array:
     """The rank of each cell of the flattened `dims` in the order of sorted labels."""
     rank = xr.Variable((), 0)
     for dim in ordered_dims(data, dims):
-        rank = rank * data.sizes[dim] + xr.Variable(dim, np.argsort(label_order(data, dim)))
+        rank = rank * data.sizes[dim] + xr.Variable([dim], np.argsort(label_order(data, dim)))
     return rank.transpose(*dims).values.ravel()
 
 

@@ -52,7 +52,7 @@ class HeldTile:
     def joined(periods: Sequence["HeldTile"]) -> "HeldTile":
         """Periods of one `record`, in order of time, as one."""
         tiles, rows = [own.tile for own in periods], np.concatenate([own.rows for own in periods])
-        steps = np.concatenate([np.append(1, np.diff(own.positions[0])) for own in tiles])
+        steps = np.concatenate([np.append(1, own.steps) for own in tiles])
         steps[1:][np.diff(rows) > 1] = FAR
         tile = replace(
             tiles[0],

@@ -88,7 +88,7 @@ def beside_pcs(fit: ModesFit, data: Any, lags: Sequence[int]) -> tuple[Field, li
             "The fit removed different terms from its variables, so it cannot tell which to "
             f"remove from these data. Name them after one, as in da.rename({first!r})."
         )
-    pcs = (fit.modes.pcs.isel({time: own}).where(xr.Variable(time, own >= 0)) for own in at)
+    pcs = (fit.modes.pcs.isel({time: own}).where(xr.Variable([time], own >= 0)) for own in at)
     lagged = np.array(list(map(field.layout.samples.sort, pcs)), np.float64)
     return field, [removals.get(name, removals[first]) for name in field.layout.names], lagged
 
@@ -132,7 +132,7 @@ def _keywords_of_namesakes(fit: ModesFit, data: Any, at: Array) -> LoadKeywords:
             if mask is not None and set(mask.dims) & set(fit.layout.samples.dims):
                 # A namesake on another grid is another field, to which the mask does not apply.
                 if time in mask.dims:
-                    mask = mask.isel({time: at}) | xr.Variable(time, at < 0)
+                    mask = mask.isel({time: at}) | xr.Variable([time], at < 0)
                 with suppress(ValueError):
                     timeless = fit.layout.with_coords({}, [time]).array(mask, None)
                     masks[part.name] = align(timeless, arrays[part.name], "mask")

@@ -190,7 +190,7 @@ def _painter(da: xr.DataArray, geometry: MapGeometry, ax: Axes) -> Any:
     placing: dict[str, Any] = {}
     if geometry.lon is None or geometry.lat is None:
         y, x = (
-            xr.Variable(dim, _label_axis(da[dim], axis))
+            xr.Variable([dim], _label_axis(da[dim], axis))
             for dim, axis in zip(da.dims, (ax.yaxis, ax.xaxis), strict=True)
         )
     else:

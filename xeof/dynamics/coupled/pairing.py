@@ -73,7 +73,7 @@ def _keys(field: Field, times: Array | None = None) -> pd.MultiIndex:
     labels = [coords[d].values if d in coords else np.arange(n) for d, n in samples.sizes.items()]
     labels[-1] = labels[-1] if times is None else times
     levels = [
-        samples.sort(xr.Variable(dim, own).set_dims(samples.sizes))
+        samples.sort(xr.Variable([dim], own).set_dims(samples.sizes))
         for dim, own in zip(samples.dims, labels, strict=True)
     ]
     if times is None and samples.dates is not None:

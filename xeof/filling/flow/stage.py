@@ -81,7 +81,7 @@ class Flow(Stage):
         return f"{self.weight:.2f} {named(self.background, self.power)}"
 
     def motion(self, tile: Tile, view: Departures) -> tuple[Array, Array, Array]:
-        values, steps = view.of(tile.completed) * tile.valid, np.diff(tile.positions[0])
+        values, steps = view.of(tile.completed) * tile.valid, tile.steps
         return values, self.tracking.motion(values, tile.seen, steps), steps
 
     def _stacks(self, tile: Tile, view: Departures) -> tuple[Array, Array]:

@@ -6,6 +6,7 @@ each series tells of every other, now and a step or two later.
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 
@@ -70,7 +71,7 @@ def _nearest(
     order = len(filters) - 1
 
     def whitened(values: Array) -> Array:
-        return sum(lag @ own for lag, own in zip(_lags(values, order), filters, strict=True))
+        return reduce(np.add, map(np.matmul, _lags(values, order), filters))
 
     def adjoint(errors: Array) -> Array:
         total, errors = np.zeros_like(start), errors * usable[:, None]

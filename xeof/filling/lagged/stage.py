@@ -74,7 +74,7 @@ class Lagged(Stage):
 
     def predict(self, tile: Tile) -> Array:
         shares = self._by_coverage(tile)
-        return self._change(tile) * np.tensordot(np.float32(self.weights), shares, 1)
+        return self._change(tile) * np.tensordot(np.array(self.weights, np.float32), shares, 1)
 
     @property
     def is_kept(self) -> bool:
@@ -115,7 +115,7 @@ class Lagged(Stage):
             return change
         view = Departures.about(tile, self.background, self.power)
         values = view.of(tile.completed)
-        linked = np.diff(tile.positions[0], prepend=-np.inf) <= self.longest_step
+        linked = np.append(False, tile.steps <= self.longest_step)
         values[:, valid] = self.model.complete(values[:, valid], tile.seen[:, valid], linked)
         return (view.back(values) - tile.completed) * valid
 

@@ -71,6 +71,12 @@ class Tile:
         """The residuals, with the estimate of the earlier stages in the gaps."""
         return self.zeroed if self.added is None else self.zeroed + self.added * (1 - self.seen)
 
+    @property
+    def steps(self) -> Array:
+        """From each image to the next."""
+        times = self.positions[0]
+        return np.full(len(self.series) - 1, FAR) if times is None else np.diff(times)
+
     def part(self, box: tuple[slice, ...]) -> "Tile":
         """A (time, y, x) box of it."""
         places = (

@@ -52,7 +52,7 @@ class ErrorModel:
         images: ImageCovariances,
     ) -> xr.Variable:
         """The standard error where a value was filled, 0 where it was observed, else NaN."""
-        cells: dict[str, object] = {"cells": np.zeros(0), "terms": ()}
+        cells: dict[str, Any] = {"cells": np.zeros(0), "terms": ()}
         if self.maps is not None:
             own = Lattice.of(layout, part, pipeline.tiling).maps(self.maps.cell_covariance)
             cells = {

@@ -45,7 +45,8 @@ class Shear:
 
     def undone(self, values: Array, shape: tuple[int, ...]) -> Array:
         """The values of a sheared tile, whose images had that `shape`."""
-        return values[:, *self._places(shape)] if self.slope else values
+        y, x = self._places(shape)
+        return values[:, y, x]
 
     def _places(self, shape: tuple[int, ...]) -> list[Array]:
         places = list(np.indices(shape))
