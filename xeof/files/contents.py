@@ -88,7 +88,7 @@ class Contents:
         """The variables that vary, each with the dimension that files are joined along."""
         variables = {name: raw.variables[name] for name in self.varying}
         if self.dated_by_attr:
-            variables[self.dim] = xr.Variable(self.dim, [_start(path, raw)], TIME_ATTRS)
+            variables[self.dim] = xr.Variable([self.dim], [_start(path, raw)], TIME_ATTRS)
         return variables
 
 

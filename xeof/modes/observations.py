@@ -112,7 +112,8 @@ def _overlap(fit: ModesFit, data: Any, lags: Sequence[int]) -> tuple[Any, Array]
     if (count := (at[1:] >= 0).sum(axis=1)).min() < FEWEST_PAIRS:
         raise ValueError(
             f"The field and the PCs have {count.min()} times in common at lag "
-            f"{lags[count.argmin()]}, which is too few. Give one that overlaps result.pcs.{time}."
+            f"{lags[int(count.argmin())]}, which is too few. Give one that overlaps "
+            f"result.pcs.{time}."
         )
     used = np.flatnonzero((at[1:] >= 0).any(axis=0))
     return align(taken(data, time, used), labels, "data", others), at[:, used]

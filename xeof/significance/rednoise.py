@@ -69,7 +69,7 @@ class RedNoise:
         memory, white = MODELS[self.model].T
         links = _links(memory, self.steps)
         states = [state[:2] for state in _filter(values - self.level, seen, links, white)]
-        red, later = rng.standard_normal(values.shape), 0.0
+        red, later = np.asarray(rng.standard_normal(values.shape)), 0.0
         for row in reversed(range(len(values))):
             (mean, spread), link = states[row], links[(row + 1) % len(values)]
             gain = link * spread / (link**2 * spread + (1 - link**2) * (1 - white))

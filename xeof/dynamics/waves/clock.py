@@ -47,7 +47,7 @@ class Clock:
         if samples.dates is not None:
             step, units = step * DAYS_PER_YEAR.get(samples.dates.dt.calendar, 365.2425), "days"
         elif (labels := layout.coords.coords.get(dim)) is not None and labels.dtype.kind == "m":
-            step, units = step * (np.ones((), labels.dtype) / np.timedelta64(1, "D")), "days"
+            step, units = step * float(np.ones((), labels.dtype) / np.timedelta64(1, "D")), "days"
         elif labels is not None and "units" in labels.attrs:
             units = str(labels.attrs["units"]).partition(" since ")[0]
         return cls(linked, float(step), units)

@@ -68,7 +68,7 @@ def unragged(dataset: xr.Dataset) -> xr.Dataset:
         for name in along
         if name != obs and dataset[name].dtype.kind in "fiu" and not _is_time(dataset[name])
     }
-    labels = xr.Variable(clocks[0], times, time.attrs, time.encoding)
+    labels = xr.Variable([clocks[0]], times, time.attrs, time.encoding)
     return dataset.drop_vars(along).assign_coords({clocks[0]: labels}).assign(tables)
 
 
