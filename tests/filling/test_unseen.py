@@ -153,3 +153,58 @@ def test_kriging_of_a_smooth_field_does_not_diverge_in_large_holes(iterations):
     covariance = fit_covariance([(values, positions)])
     found = krige(np.nan_to_num(values), seen, positions, covariance, Schedule(iterations))
     assert np.std((found + 290 - IMAGE.values)[seen == 0]) < 0.6 * IMAGE.std()
+
+
+def test_each_level_keeps_its_own_mean_and_size_and_an_unseen_one_stays_empty():
+    depth = {"depth": [0.0, 200, 1000, 2000]}
+    mean, size = (xr.DataArray(own, depth) for own in ([25, 15, 8, 4], [1, 0.5, np.nan, 0.05]))
+    truth = (TRUTH[:10] - 290) * size + mean
+    hole = (abs(truth.lat - 20) < 20) & (abs(truth.lon - 190) < 15)
+    result = xeof.fill(truth.where(OBSERVED[:10].notnull() & ~hole), 3, domain=SEA)
+    misses = (result.filled - truth).where(hole)
+    relative = misses / size
+    assert abs(relative.sel(depth=[200, 2000]) - relative.sel(depth=0)).max() < 0.2
+    errors = (result.error.where(hole).mean(["time", "lat", "lon"]) / size).dropna("depth")
+    assert errors.max() < 1.5 * errors.min() and result.filled.sel(depth=1000).isnull().all()
+
+
+def test_means_count_the_domain_and_max_gap_spares_it():
+    result = extended()
+    mean = result.filled.weighted(np.cos(np.deg2rad(TRUTH.lat))).mean(["lat", "lon"])
+    np.testing.assert_allclose(result.propagate()["value"], mean, atol=2e-3)
+    assert (result.propagate(HOLES)["error"] > 0).all()
+    assert xeof.fill(OBSERVED, 4, domain=SEA, max_gap=2).filled.where(HOLES, 0).notnull().all()
+
+
+def test_few_stations_are_enough_and_too_few_cells_are_refused():
+    observed = weather.stations(60, 12).where(lambda own: own.station > 0)
+    assert xeof.fill(observed, 2, domain=True).filled.notnull().all()
+    with pytest.raises(ValueError, match="at least 8 others that were, and there are 1"):
+        xeof.fill(IMAGE.where((IMAGE.lat == 30) & (IMAGE.lon == 0)))
+
+
+def test_an_image_with_no_gap_is_copied():
+    image = IMAGE.copy()
+    result = xeof.fill(image)
+    image[:] = 0
+    xr.testing.assert_equal(result.filled, IMAGE)
+
+
+@pytest.mark.parametrize("times", [1, 16])
+@pytest.mark.parametrize("mean", [lambda x: 5 * x, lambda x: 3 * np.tanh(3 * (x - 3.5))])
+def test_a_steep_mean_costs_little(times, mean):
+    eddy = 0.3 * weather.labelled(
+        weather.smooth(np.random.default_rng(0), (times, 40, 48), (1, 2, 2))
+    )
+    hole = (abs(eddy.lat - 31.95) < 0.8) & (abs(eddy.lon - 1.3) < 0.75)
+    flat, steep = (
+        rmse(xeof.fill(own.where(~hole), domain=True).filled, own.where(hole))
+        for own in (eddy, eddy + mean(eddy.lon))
+    )
+    assert steep < 2 * flat
+
+
+def test_a_new_image_may_disprove_the_sign_in_the_domain_too():
+    result = xeof.fill(OBSERVED - 280, 3, domain=SEA)
+    assert result.fit.pipeline.bounds[0][0] == 0
+    assert result.apply(TRUTH[:2].where(~HOLES) - 300)["filled"].where(HOLES).max() < 0

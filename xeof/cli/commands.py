@@ -74,8 +74,10 @@ def fill(paths: Sequence[str], **options: Any) -> None:
         refuse(options, (*FITTING_OPTIONS, *FILLING_OPTIONS), "with --model, whose fit is fixed")
     everywhere = options["domain"] == EVERYWHERE
     options["domain"] = None if everywhere else options["domain"]
-    job = Job(paths, options, domain=options["domain"], fewest=2 if options["save_model"] else 1)
+    job = Job(paths, options, domain=options["domain"], fewest=1)
     source = job.source
+    if all(source.record.sizes[dim] == 1 for dim in source.dims):
+        refuse(options, ["save_model"], "on one image, which has no model")
     if job.model is not None:
         output = source.filled(job.model.apply(source.data, source.mask))
         job.say(f"applied {job.model.heading}")

@@ -34,7 +34,7 @@ def cupy() -> Any:
         import cupy
     except ImportError as error:
         raise RuntimeError(
-            "A GPU needs CuPy: pip install 'xeof[cuda13]', or 'xeof[cuda12]' for an older driver."
+            "A GPU needs CuPy: pip install 'xeof[cuda]', or cupy-cuda12x for an older driver."
         ) from error
     try:
         cupy.cuda.runtime.getDeviceCount()

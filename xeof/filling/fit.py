@@ -19,7 +19,7 @@ from xeof.filling.support import Support, predict_new, supported
 from xeof.filling.tiles.lattice import Lattice
 from xeof.filling.uncertainty.correlation import Correlation
 from xeof.filling.uncertainty.regional import Uncertain
-from xeof.filling.unseen.extension import Extensions, extended, with_their_errors
+from xeof.filling.unseen.extension import Extensions, with_their_errors
 from xeof.filling.validation import Report
 from xeof.modes.applying import applied
 from xeof.modes.fit import ModesFit
@@ -59,6 +59,11 @@ class FilledFit(ModesFit):
 
     def coverage(self, part: Part) -> Array:
         return self.layout.samples.sort(self.observed_fraction[part.number])
+
+    def areas(self, part: Part) -> xr.DataArray:
+        """The weight of each cell that is filled, and NaN at the others."""
+        own = self.extensions[part.number]
+        return self.layout.grids[part.number] if own is None else own.areas(self.layout, part)
 
     def observed(self, part: Part) -> xr.Variable:
         field = self.need_field()
@@ -102,8 +107,7 @@ class FilledFit(ModesFit):
         layout = replace(matched.layout, samples=replace(matched.layout.samples, times=None))
         images = Images(layout, matched.sources, matched.values)
         supports = list(map(Support, self.min_coverage))
-        complete = predict_new(pipeline, images)
-        complete = extended(self.extensions, layout, complete, pipeline.bounds)
+        complete = predict_new(pipeline, images, self.extensions)
         filled, flags = supported(images, complete, supports)
         covariances = alone.covariances(lowrank, images)
         errors = []

@@ -94,6 +94,7 @@ def _fill_gaps(
     request = recipe.request(field.everywhere, None if is_share(n) else n, keywords, tick)
     warn_if_no_gap_is_left(field)
     unseen = unseen_cells(field, domain)
+    supports = [replace(own, exempt=cells) for own, cells in zip(supports, unseen, strict=True)]
 
     lowrank, solution = LowRank.fit(field.everywhere, request)
     tiling = TILING

@@ -148,8 +148,9 @@ class FilledResult(Result[Data], of=FilledFit):
         means: list[dict[str, xr.Variable]] = []
         for part, mask in zip(layout.parts, self.fit.analysis_mask, strict=True):
             field = self.fit.uncertain(part)
-            own = region_weights(weights, layout.grids[part.number], part.name)
-            missing = field.filled.isnull() & part.analysed
+            areas = self.fit.areas(part)
+            own = region_weights(weights, areas, part.name)
+            missing = field.filled.isnull() & areas.variable.notnull()
             means.append(
                 regional_mean(field, own, missing if mask is None else missing & mask, period, rows)
             )

@@ -10,6 +10,7 @@ import pandas as pd
 import xarray as xr
 
 from xeof.engine import Array, PerValue, rechunk
+from xeof.fields.devices import next_to
 from xeof.fields.labels import Maps
 from xeof.fields.layout import Part
 from xeof.fields.loading import Images
@@ -17,6 +18,7 @@ from xeof.fields.samples import Samples
 from xeof.fields.values import label
 from xeof.filling.lowrank.stage import Limits
 from xeof.filling.pipeline import Pipeline
+from xeof.filling.unseen.extension import Extensions, extended
 from xeof.messages import Advice, InputError, InputWarning, Option, warn
 from xeof.modes.applying import keep_possible, keep_unfilled
 
@@ -28,6 +30,8 @@ class Support:
     min_coverage: float
     clock: tuple[Array, float] | None = None
     """Times along the last sample dimension, and the longest gap in their units."""
+    exempt: xr.Variable | None = None
+    """Cells to which that does not apply, since they were never observed."""
 
     @classmethod
     def of(cls, samples: Samples, min_coverage: float, max_gap: Any) -> "Support":
@@ -48,7 +52,7 @@ class Support:
             short = whole.field(_short_gaps, samples.sizes, bool, order=samples.order, **operands)
             if chunks := observed.transpose(*short.dims).chunks:
                 short = short.copy(data=rechunk(short.data, chunks))
-            conditions.append(short)
+            conditions.append(short if self.exempt is None else short | next_to(self.exempt, short))
         return conditions
 
 
@@ -68,11 +72,12 @@ def limits_of(part: Part) -> Limits:
     return part.possible[:2] if part.possible else (None, None)
 
 
-def predict_new(pipeline: Pipeline, images: Images) -> Maps:
-    """`pipeline.predict`, where new images may disprove the limits that the fit inferred."""
+def predict_new(pipeline: Pipeline, images: Images, extensions: Extensions) -> Maps:
+    """The complete fields, where new images may disprove the limits that the fit inferred."""
     pairs = zip(images.layout.parts, pipeline.bounds, strict=True)
     bounds = tuple((None, None) if part.possible else own for part, own in pairs)
-    return keep_possible(images, replace(pipeline, bounds=bounds).predict(images))
+    complete = replace(pipeline, bounds=bounds).predict(images)
+    return keep_possible(images, extended(extensions, images.layout, complete, bounds))
 
 
 def warn_if_no_gap_is_left(images: Images) -> None:

@@ -91,8 +91,8 @@ class DirectedResult(FilledResult[Data], of=DirectedFit):
 
         def of_component(number: int) -> xr.Dataset:
             each = {}
-            for part, grid in zip(layout.parts, layout.grids, strict=True):
-                own = region_weights(weights, grid, part.name)
+            for part in layout.parts:
+                own = region_weights(weights, self.fit.areas(part), part.name)
                 if part.direction:
                     own = own * xr.Variable(part.direction.dim, np.arange(2) == number)
                 each[part.name] = layout.array(own, part.name, fresh=True)

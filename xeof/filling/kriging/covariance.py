@@ -49,7 +49,7 @@ class Scales:
 
 
 SCALES = Scales(
-    memories=(1e-3, 1, 3, 10, 30, 300),
+    memories=(1e-3, 1, 3, 10, 30, 300, 1e6),
     durations=(1.2, 3, 8),
     lengths=(0, 0.7, 1.2, 2, 3.5, 6, 11, 20, 40, 80),
 )
@@ -142,4 +142,7 @@ def _differences(values: Array, axis: int, places: Array | None) -> Iterator[tup
 def _responses(scales: Scales, axis: int, stretch: float) -> Array:
     """(difference, kernel): the variance of each difference under each kernel."""
     gains = [(2 * np.sin(lag * _FREQUENCIES / 2)) ** (2 * order) for lag, order in DIFFERENCES]
-    return np.array(gains) @ scales.spectra(axis, _EIGENVALUES, stretch).T / len(_FREQUENCIES)
+    found = np.array(gains) @ scales.spectra(axis, _EIGENVALUES, stretch).T / len(_FREQUENCIES)
+    # Every kernel has unit variance, though these frequencies miss one that hardly changes.
+    found[0] = 1
+    return found

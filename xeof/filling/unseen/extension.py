@@ -4,16 +4,17 @@ Such a cell has no past to learn from, so only space can help. Kriging the fille
 as kriging the observations, since the fill is already their conditional mean.
 """
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, Self
 
 import numpy as np
 import xarray as xr
 
-from xeof.engine import Array, PerCell, PerSample, PerValue, blend, thread_map
+from xeof.engine import Array, PerCell, PerValue, blend
 from xeof.engine.tiles import Window
+from xeof.fields import cf
 from xeof.fields.devices import fetched, next_to
 from xeof.fields.labels import Maps
 from xeof.fields.layout import Layout, Part
@@ -22,78 +23,70 @@ from xeof.filling.kriging.covariance import fit_covariance
 from xeof.filling.kriging.solver import Schedule
 from xeof.filling.kriging.stage import Kriging, Term
 from xeof.filling.lowrank.stage import Limits, clip
-from xeof.filling.stages import HeldTile
 from xeof.filling.tiles.geometry import Geometry, Tiling
 from xeof.filling.tiles.lattice import Lattice
-from xeof.filling.tiles.tile import Tile
+from xeof.filling.tiles.tile import Tile, expand
 from xeof.filling.uncertainty.errors import described
-from xeof.filling.uncertainty.features import Unknown
-from xeof.filling.uncertainty.variance import Missed, Variance
-from xeof.filling.unseen.holes import depth_of, holes_like
+from xeof.filling.unseen.holes import depth_of
+from xeof.filling.unseen.rehearsal import FITTED_VALUES, Piece, Rehearsed
 from xeof.filling.unseen.shear import Shear
+from xeof.linalg.masked import pair_products, solve_ridge, split_gaps
 from xeof.records import Later
 
-TILING = Tiling(side=320, span=8, longest_span=16, overlap=96)
+TILING = Tiling(side=320, span=8, longest_span=16, overlap=96, fewest_places=2)
 """Wide tiles reach across wide holes."""
-FITTED_VALUES = 400_000
 ITERATIONS, ITERATIONS_PER_CELL, MOST_UPDATES = (30, 250), 6, 10**8
 """A hole takes more iterations the deeper it is, unless the field is very large."""
-MARGIN = 1.25
-"""Of the variance. Holes do not lie at random, so their values differ more than rehearsed ones."""
-
-
-@dataclass(frozen=True)
-class Rehearsed:
-    """What hiding other cells showed."""
-
-    variance: Variance
-    rmse: float
-    points: int
+FEWEST_CELLS = 8
+SLOPE_RIDGE = 3
+"""As if so many more cells showed no slope."""
 
 
 @dataclass(frozen=True, eq=False)
 class Extension:
-    """Of one variable."""
+    """Of one variable. It works on departures from the mean of each image and level."""
 
     cells: xr.Variable
     """True at those that it fills."""
+    unit: xr.Variable
+    """(*level): the size of the departures."""
     kriging: Kriging
     shear: Shear
-    unit: float
     tiling: Tiling
     rehearsed: Later[Rehearsed]
 
     @classmethod
     def fit(
         cls, layout: Layout, part: Part, cells: xr.Variable, filled: xr.Variable, seen: xr.Variable
-    ) -> Self:
-        """From a field that is `filled` at the other cells, and flags for its observations."""
+    ) -> Self | None:
+        """From a field that is `filled` at the other cells, and flags for its observations.
+
+        A level that was never observed anywhere has nothing to extend.
+        """
         lattice = Lattice.of(layout, part, TILING)
-        if all(steps is None for steps in lattice.geometry.steps[1:]):
-            raise ValueError(
-                f"Cells that were never observed need neighbours, and {list(part.space)} has none. "
-                "Give positions, as in da.assign_coords(lat=('site', lat), lon=('site', lon))."
-            )
-        pieces = _pieces(lattice, cells, fetched(filled), fetched(seen))
-        residuals = np.concatenate([tile.residual[tile.seen > 0] for tile, _ in pieces])
-        unit = float(np.sqrt(np.mean(residuals.astype(np.float64) ** 2))) or 1.0
-        pieces = [(_scaled(tile, unit), flags) for tile, flags in pieces]
-        depth = max(depth_of(tile.valid, tile.seen.any(axis=0)) for tile, _ in pieces)
+        plane, attrs = _plane(layout, lattice), cells.attrs
+        if not (cells := cells & part.analysed.any(plane)).any():
+            return None
+        departures = _departures(part, fetched(filled), plane)[0]
+        size = (masked(departures, part.analysed) ** 2).mean([*layout.samples.dims, *plane]) ** 0.5
+        unit = size.compute().where(size > 0, 1.0)
+        cells.attrs, unit.attrs = attrs, part.described("typical departure of {} within an image")
+        pieces = _pieces(lattice, cells, departures / unit, fetched(seen) * unit)
+        tiles = [piece.tile for piece in pieces]
+        depth, shear = max(depth_of(t.valid, t.seen.any(axis=0)) for t in tiles), Shear.of(tiles)
         wanted = min(ITERATIONS_PER_CELL * depth, max(MOST_UPDATES / filled.size, 56))
-        shear = Shear.of([tile for tile, _ in pieces])
-        sheared = (shear.tile(tile) for tile, _ in pieces)
-        covariance = fit_covariance([(tile.residual, tile.positions) for tile in sheared])
+        covariance = fit_covariance([(t.residual, t.positions) for t in map(shear.tile, tiles)])
         kriging = Kriging([Term("modes", covariance, Schedule(int(np.clip(wanted, *ITERATIONS))))])
-        rehearsed = Later(partial(_rehearse, partial(_estimate, kriging, shear), pieces, unit))
-        return cls(cells, kriging, shear, unit, TILING, rehearsed)
+        rehearsed = Later(partial(Rehearsed.of, partial(_estimate, kriging, shear), pieces))
+        return cls(cells, unit, kriging, shear, TILING, rehearsed)
 
     def predict(
         self, layout: Layout, part: Part, filled: xr.Variable, limits: Limits
     ) -> xr.Variable:
         """`filled`, with estimates in the gaps of its `cells`."""
-        work, known = partial(_estimate, self.kriging, self.shear), fetched(filled)
-        guess: Any = self._on_tiles(layout, part, known, work).astype(part.dtype)
-        guess = guess * self.unit + _level(part, known).astype(part.dtype)
+        work = partial(_with_plane, self.kriging, self.shear)
+        found, level = self._on_tiles(layout, part, filled, work)
+        guess: Any = (found * self.unit + level).astype(part.dtype)
         guess = clip(np.exp(guess) if part.log else guess, limits)
         return filled.fillna(next_to(masked(guess, self.cells), filled))
 
@@ -107,15 +100,23 @@ class Extension:
     ) -> xr.Variable:
         """The standard error at its `cells`, given the field without its estimates there.
 
-        Rehearsals are scored under clear skies. So the errors of the `others` nearby, which were
-        filled under cloud, are added.
+        `others` are the errors of the other cells.
         """
-        work = partial(_variance, self.rehearsed.value.variance)
-        variance = self._on_tiles(
-            layout, part, fetched(known), work, inherited=(fetched(others) / self.unit) ** 2
-        )
-        error = next_to(variance.astype(part.dtype) ** 0.5 * self.unit, known)
+        inherited, work = (fetched(others) / self.unit) ** 2, self.rehearsed.value.predict
+        variance = self._on_tiles(layout, part, known, work, inherited=inherited)[0]
+        error = next_to((variance**0.5 * self.unit).astype(part.dtype), known)
         return masked((error * was_filled).where(was_filled | (known == known)), self.cells)
+
+    def areas(self, layout: Layout, part: Part) -> xr.DataArray:
+        """The fit's weights. Its `cells` get that of the nearest cell, in their row if any."""
+        from scipy.ndimage import distance_transform_edt
+
+        lattice, grid = Lattice.of(layout, part, self.tiling), layout.grids[part.number]
+        known = lattice.maps(grid.variable)
+        nearest = distance_transform_edt(np.isnan(known), (1e8, 1e4, 1), False, True)
+        spread = np.broadcast_to(known[tuple(nearest)][:, None], lattice.geometry.shape)
+        first = lattice.variable(spread).isel(dict.fromkeys(layout.samples.dims, 0))
+        return grid.copy(data=grid.variable.fillna(masked(first, self.cells)).values)
 
     def describe(self, part: Part) -> str:
         found, units = self.rehearsed.value, "in natural logs" if part.log else part.units or ""
@@ -129,12 +130,18 @@ class Extension:
         filled: xr.Variable,
         work: Callable[..., Array],
         **fields: xr.Variable,
-    ) -> xr.Variable:
+    ) -> tuple[xr.Variable, xr.Variable]:
+        """The blend of `work` on the departures, and the level that they are from."""
         lattice = Lattice.of(layout, part, self.tiling)
-        kernel = _OnTile(work, lattice.geometry, self.unit, part.log)
-        operands = _operands(lattice, self.cells, filled)
+        departures, level = _departures(part, fetched(filled), _plane(layout, lattice))
+        operands: dict[str, Any] = {
+            "values": PerValue(lattice.field(departures / self.unit, np.nan)),
+            "known": PerCell(lattice.maps(part.analysed)),
+            "wanted": PerCell(lattice.maps(self.cells)),
+        }
         operands |= {name: PerValue(lattice.field(own)) for name, own in fields.items()}
-        return lattice.variable(blend(lattice.geometry.tiles(), kernel, operands))
+        kernel = partial(_on_tile, work, lattice.geometry)
+        return lattice.variable(blend(lattice.geometry.tiles(), kernel, operands)), level
 
 
 Extensions = tuple[Extension | None, ...]
@@ -156,120 +163,103 @@ def with_their_errors(
     found = list(errors)
     for part, own, field, flags in zip(layout.parts, extensions, filled, was_filled, strict=True):
         if own is not None:
-            known = field.where(~(flags & next_to(own.cells, flags)))
-            error = own.error(layout, part, known, flags, found[part.number]).fillna(
-                found[part.number]
-            )
+            known, others = field.where(~(flags & next_to(own.cells, flags))), found[part.number]
+            error = own.error(layout, part, known, flags, others).fillna(others)
             found[part.number] = described(error, part)
     return tuple(found)
 
 
-@dataclass(frozen=True)
-class _OnTile:
-    work: Callable[..., Array]
-    geometry: Geometry
-    unit: float
-    log: bool
-
-    def tile(self, windows: Sequence[Window], values: Array, level: Array, valid: Array) -> Tile:
-        """Its baseline is the level of each image, and its one mode is 0."""
-        maps = np.where(valid[..., None], [1.0, 0.0], np.nan)
-        values = np.log(np.where(valid, values, 1)) if self.log else values
-        series, positions = np.column_stack([level, 0 * level]), self.geometry.positions(windows)
-        return Tile.of(values, series, maps, 1, self.unit, positions)
-
-    def __call__(
-        self,
-        windows: Sequence[Window],
-        values: Array,
-        level: Array,
-        known: Array,
-        wanted: Array,
-        **fields: Array,
-    ) -> Array:
-        if not wanted.any():
-            return np.zeros(values.shape, np.float32)
-        return self.work(self.tile(windows, values, level, known | wanted), **fields)
+def _plane(layout: Layout, lattice: Lattice) -> list[Hashable]:
+    """The dimensions along which one level of an image has neighbours."""
+    part, dims, steps = lattice.part, list(lattice.orders), lattice.geometry.steps[1:]
+    if all(own is None for own in steps):
+        raise ValueError(
+            f"Cells that were never observed need neighbours, and {list(part.space)} has none. "
+            "Give every one a position, as in da.assign_coords(lat=('site', y), lon=('site', x))."
+        )
+    if len(part.valid) < FEWEST_CELLS:
+        raise ValueError(
+            f"Cells that were never observed need at least {FEWEST_CELLS} others that were, and "
+            f"there are {len(part.valid)}. Give more, as in xeof.open_files('sst_*.nc')."
+        )
+    if lattice.nodes is not None:
+        return dims[-1:]
+    linked = [dim for dim, own in zip(dims[::-1], steps[::-1], strict=False) if own is not None]
+    return [d for d in linked if not cf.is_a("vertical", layout.grids[part.number][d])] or linked
 
 
-def _operands(lattice: Lattice, cells: xr.Variable, filled: xr.Variable) -> dict[str, Any]:
-    part = lattice.part
-    return {
-        "values": PerValue(lattice.field(filled, np.nan)),
-        "level": PerSample(lattice.samples.sort(_level(part, filled))),
-        "known": PerCell(lattice.maps(part.analysed)),
-        "wanted": PerCell(lattice.maps(cells)),
-    }
+def _departures(
+    part: Part, filled: xr.Variable, plane: Sequence[Hashable]
+) -> tuple[xr.Variable, xr.Variable]:
+    """From the mean of the analysed cells in the `plane`, and that mean. Both may be in logs."""
+    values: Any = np.log(filled.where(filled > 0)) if part.log else filled
+    level = masked(values, part.analysed).astype(np.float64).mean(plane).compute().fillna(0)
+    return values - level.astype(values.dtype), level
 
 
-def _pieces(
-    lattice: Lattice, cells: xr.Variable, filled: xr.Variable, seen: xr.Variable
-) -> list[tuple[Tile, Array]]:
-    """Some tiles that have both kinds of cell, and where their values were observed."""
-    tiles, flags = lattice.geometry.tiles(), lattice.field(seen)
-    values, level, known, wanted = (o.values for o in _operands(lattice, cells, filled).values())
-    kernel = _OnTile(lambda tile: tile.zeroed, lattice.geometry, 1.0, lattice.part.log)
+def _tile(geometry: Geometry, windows: Sequence[Window], values: Array, valid: Array) -> Tile:
+    """Its baseline is the plane that best fits each image, and its one mode is 0.
 
-    def of_cells(maps: Array, windows: Sequence[Window]) -> Array:
-        return maps[windows[0].start][np.ix_(windows[2].index, windows[3].index)]
-
-    def of_values(field: Any, windows: Sequence[Window]) -> Array:
-        layer, time, y, x = windows
-        return np.asarray(field[layer.start][time.index][:, y.index][:, :, x.index])
-
-    every = [own for own in map(tiles.windows, tiles.keys) if of_cells(known, own).any()]
-    every = [own for own in every if of_cells(wanted, own).any()] or every
-    size = np.prod([len(window.taper) for window in every[0]])
-    count, pieces = min(len(every), max(2, FITTED_VALUES // size)), []
-    for own in (every[(2 * n + 1) * len(every) // (2 * count)] for n in range(count)):
-        valid = of_cells(known, own) | of_cells(wanted, own)
-        tile = kernel.tile(own, of_values(values, own), level[own[1].index], valid)
-        pieces.append((tile, of_values(flags, own)))
-    return pieces
+    A cosine basis would mirror a slope at the edges, and take that kink for small features.
+    """
+    positions, (zeroed, seen) = geometry.positions(windows), split_gaps(values)
+    terms = np.zeros((*valid.shape, 4))
+    terms[..., 0], known = 1, np.nonzero(seen.any(axis=0) & valid)
+    for axis, places in enumerate(positions[1:]):
+        if places is not None and known[axis].size:
+            own = places[known[axis]]
+            # Beyond the last observations the slope ends.
+            along = (places.clip(own.min(), own.max()) - own.mean()) / (own.std() + 1)
+            terms[..., 1 + axis] = np.expand_dims(along, 1 - axis)
+    design = terms[valid].T
+    normal, rhs = pair_products(design) @ seen[:, valid].T, design @ zeroed[:, valid].T
+    series = solve_ridge(normal, np.array([1e-6, SLOPE_RIDGE, SLOPE_RIDGE, 1]), rhs).T
+    return Tile.of(values, series, np.where(valid[..., None], terms, np.nan), 3, 1.0, positions)
 
 
-def _level(part: Part, filled: xr.Variable) -> xr.Variable:
-    """The mean of each image, in the units of the analysis."""
-    values: Any = masked(filled, part.analysed)
-    values = (np.log(values) if part.log else values).astype(np.float64)
-    return values.mean(list(part.space)).compute().fillna(0)
-
-
-def _scaled(tile: Tile, unit: float) -> Tile:
-    return replace(tile, residual=tile.residual / unit, maps=tile.maps / unit)
-
-
-def _unknown(tile: Tile) -> Unknown:
-    """There are no modes to be unsure of."""
-    rows, cells = np.zeros((len(tile.series), 1), "f4"), np.zeros((*tile.valid.shape, 2), "f4")
-    return Unknown(rows[:, 0] + 1, rows, rows, cells, [1])
+def _on_tile(
+    work: Callable[..., Array],
+    geometry: Geometry,
+    windows: Sequence[Window],
+    values: Array,
+    known: Array,
+    wanted: Array,
+    **fields: Array,
+) -> Array:
+    if not wanted.any():
+        return np.zeros(values.shape, np.float32)
+    return work(_tile(geometry, windows, values, known | wanted), **fields)
 
 
 def _estimate(kriging: Kriging, shear: Shear, tile: Tile) -> Array:
     return shear.undone(kriging.predict(shear.tile(tile)), tile.valid.shape)
 
 
-def _variance(model: Variance, tile: Tile, inherited: Array) -> Array:
-    sums = (np.nan_to_num(inherited).astype(np.float32) * tile.seen, tile.seen)
-    near, far = model.features.wide, model.features.far
-    total, count = (tile.smooth(own, 0, near) + 0.01 * tile.smooth(own, 0, far) for own in sums)
-    return (model.predict(tile, _unknown(tile)) + total / (count + 1e-6)) * tile.valid
+def _with_plane(kriging: Kriging, shear: Shear, tile: Tile) -> Array:
+    return _estimate(kriging, shear, tile) + expand(tile.series, tile.maps)
 
 
-def _rehearse(
-    estimate: Callable[[Tile], Array], pieces: Sequence[tuple[Tile, Array]], unit: float
-) -> Rehearsed:
-    """Hide cells in the shapes of the holes, and score the values that were observed there."""
-    cases, rng = [], np.random.default_rng(0)
-    folds = int(np.clip(FITTED_VALUES // sum(tile.residual.size for tile, _ in pieces), 2, 4))
-    for tile, observed in pieces:
-        known = np.asarray(tile.seen.any(axis=0))
-        for hole in holes_like(tile.valid & ~known, known, folds, rng):
-            hidden = replace(tile, residual=np.where(hole, np.float32(np.nan), tile.residual))
-            if (held := hole & observed & (tile.seen > 0)).any():
-                cases.append(HeldTile(hidden, held, tile.residual[held], 0, np.zeros(0), hole))
-    errors = list(thread_map(lambda case: case.truth - estimate(case.tile)[case.held], cases))
-    missed = [Missed(c, _unknown(c.tile), own) for c, own in zip(cases, errors, strict=True)]
-    count = sum(map(len, errors))
-    rmse = unit * np.sqrt(sum(float(own @ own) for own in errors) / (count or np.nan))
-    return Rehearsed(Variance.fit([missed], MARGIN), float(rmse), count)
+def _pieces(
+    lattice: Lattice, cells: xr.Variable, departures: xr.Variable, units: xr.Variable
+) -> list[Piece]:
+    """Some tiles that have both kinds of cell."""
+    tiles, fields = (
+        lattice.geometry.tiles(),
+        (lattice.field(departures, np.nan), lattice.field(units)),
+    )
+    known, wanted = lattice.maps(lattice.part.analysed), lattice.maps(cells)
+
+    def of_cells(maps: Array, windows: Sequence[Window]) -> Array:
+        return maps[windows[0].start][np.ix_(windows[2].index, windows[3].index)]
+
+    def piece(windows: Sequence[Window]) -> Piece:
+        layer, time, y, x = windows
+        values, unit = (own[layer.start][time.index][:, y.index][:, :, x.index] for own in fields)
+        valid = of_cells(known, windows) | of_cells(wanted, windows)
+        return Piece(_tile(lattice.geometry, windows, np.asarray(values), valid), np.asarray(unit))
+
+    every = [own for own in map(tiles.windows, tiles.keys) if of_cells(known, own).any()]
+    every = [own for own in every if of_cells(wanted, own).any()] or every
+    size = np.prod([len(window.taper) for window in every[0]])
+    count = min(len(every), max(2, FITTED_VALUES // size))
+    return [piece(every[(2 * n + 1) * len(every) // (2 * count)]) for n in range(count)]

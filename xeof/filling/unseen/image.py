@@ -43,7 +43,7 @@ class ImageFit(Fit):
         layout, found = field.layout, []
         wanted = unseen_cells(field, True if domain is None else domain)
         for part, source, cells in zip(layout.parts, field.sources, wanted, strict=True):
-            known = complete = source.observed
+            known = complete = source.observed.copy()
             own = (
                 None if cells is None else Extension.fit(layout, part, cells, known, known == known)
             )
@@ -54,7 +54,7 @@ class ImageFit(Fit):
             if part.direction and source.angles is not None:
                 angles = part.direction.filled(filled, part.direction.components(source.angles)[0])
                 members = as_angles(part.direction, angles, members)
-            found.append((own, *members.values(), (part, own, known.copy(), flags)))
+            found.append((own, *members.values(), (part, own, known, flags)))
         extensions, fields, was_filled, rest = zip(*found, strict=True)
         return cls(
             layout=layout,
