@@ -35,7 +35,7 @@ from xeof.records import Later
 
 TILING = Tiling(side=320, span=8, longest_span=16, overlap=96, fewest_places=2)
 """Wide tiles reach across wide holes."""
-ITERATIONS, ITERATIONS_PER_CELL, MOST_UPDATES = (30, 250), 6, 10**8
+ITERATIONS, ITERATIONS_PER_CELL, MOST_UPDATES = (30, 170), 6, 10**8
 """A hole takes more iterations the deeper it is, unless the field is very large."""
 FEWEST_CELLS = 8
 SLOPE_RIDGE = 3
