@@ -1,5 +1,7 @@
 """A gap filler's variances are those that `pca` finds with no gaps."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 import xarray as xr
@@ -107,3 +109,13 @@ def test_storage_changes_no_variance(result):
 def test_the_published_algorithm_reports_its_filled_field():
     classic = GAPPY.eof.dineof(2, classic=True)
     assert_allclose(classic.variance, classic.filled.eof.pca(2, weights=None).variance)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_climatology_of_single_observations_does_not_take_the_anomalies(seed):
+    field = xr.load_dataarray(Path(__file__).parents[2] / "data" / "ostia_complete.nc")[:, ::2, ::3]
+    result = field.where(~xeof.datasets.clouds(field, 0.8, seed=seed)).eof.dineof(
+        3, anomaly="month"
+    )
+    assert result.fit.pipeline.lowrank.removals[0].anomaly is None
+    assert 0.6 < result.variance[0] / field.eof.pca(1, anomaly="month").variance[0] < 1.4

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from xeof.engine import Array, Partial, PerCell, beside, portable, to_host
-from xeof.fields.anomalies import Anomalies, Removals
+from xeof.fields.anomalies import Anomalies, Removals, design_of
 from xeof.fields.baseline import Baseline, Design
 from xeof.fields.loading import Field
 from xeof.filling.holdout import Clouds, Holdout, RandomPoints
@@ -20,6 +20,8 @@ from xeof.modes.fit import most_modes
 REPEATS_OF_A_CONSTANT, REPEATS_OF_A_COMMON_VALUE = 4, 40
 """A cell is constant once it has shown one value so often. Dry days are common, and prove less."""
 SEASONAL_MODES = 11
+FEWEST_PER_TERM = 1.5
+"""A climatology from fewer observations of a cell is those observations, and leaves no anomaly."""
 LONGEST_BLANK = 0.2
 """In years. A longer time with no observation may be a season that a climatology never sees."""
 logger = logging.getLogger(__name__)
@@ -116,7 +118,9 @@ def best_solution(field: Field, request: Request) -> Solution:
     second = _solve(field, replace(request, removals=unseasoned, rank=rank))
     times = field.layout.samples.need_times()
     blanks = np.diff(times[field.per_sample > 0], prepend=times[0], append=times[-1])
-    if blanks.max() > LONGEST_BLANK and second.factors.cycles.annual:
+    n_terms = max(own.span().shape[1] for own in design_of(field.layout, removals).terms)
+    is_sparse = np.median(field.count) < FEWEST_PER_TERM * n_terms
+    if is_sparse or (blanks.max() > LONGEST_BLANK and second.factors.cycles.annual):
         return second
     first = _solve(field, request)
 
