@@ -76,6 +76,6 @@ def test_gappy_fields_are_filled_and_observations_kept(shared, tmp_path, file, h
 
 def test_one_time_step_is_a_clear_error(shared, tmp_path):
     path = shared / "files" / "oisst_singleton_zlev_packed.nc"
-    assert "only one time step" in xeof_command("fill", path, tmp_path / "o.nc", status=1).stderr
+    assert "only one time step" in xeof_command("eofs", path, tmp_path / "o.nc", status=1).stderr
     with pytest.raises(ValueError, match="only one time step"):
         xr.load_dataset(path)["sst"].eof.dineof()

@@ -92,7 +92,7 @@ def test_nothing_leaks_through_a_wall_of_land(wall):
     values[..., 11:] = 1
     maps[:, 10] = np.nan if wall else 0
     tile = Tile.of(values, np.ones((1, 1)), maps, 1, 1.0, (None, np.arange(12), np.arange(21)))
-    weights = np.zeros((9, 10))
+    weights = np.zeros((10, 10))
     weights[0, 5] = 1
     beyond = Kriging([Term("modes", Covariance(SCALES, weights, 1), Schedule(16))]).predict(tile)[
         0, :, 9
@@ -167,7 +167,7 @@ def test_blending_the_identity_is_the_identity(times, nx, overlap, periodic, laz
 
 def test_the_solver_approaches_exact_kriging():
     rng = np.random.default_rng(0)
-    weights = np.zeros((9, 10))
+    weights = np.zeros((10, 10))
     weights[0, 0], weights[2, 3] = 0.02, 1
     covariance, shape = Covariance(SCALES, weights, 1), (6, 10, 12)
     bases = [_basis((1.0,) * (size - 1)) for size in shape]
