@@ -21,12 +21,12 @@ from xeof.filling.lagged.stage import MOST_SERIES, Lagged
 from xeof.filling.lowrank.fitting import Algorithm, Published, Request
 from xeof.filling.lowrank.method import Filling
 from xeof.filling.lowrank.solver import Stopping
-from xeof.filling.lowrank.stage import LowRank
+from xeof.filling.lowrank.stage import LowRank, limits_of
 from xeof.filling.lowrank.variances import Gains
 from xeof.filling.pipeline import Pipeline
 from xeof.filling.rehearsal import Rehearsal
 from xeof.filling.stages import Stage, fit_stages
-from xeof.filling.support import Support, limits_of, supported, warn_if_no_gap_is_left
+from xeof.filling.support import Support, supported, warn_if_no_gap_is_left
 from xeof.filling.tiles.geometry import Tiling
 from xeof.filling.unseen.extension import Extension, Extensions, extended, with_their_errors
 from xeof.filling.unseen.holes import unseen_cells

@@ -16,7 +16,6 @@ from xeof.fields.layout import Part
 from xeof.fields.loading import Images
 from xeof.fields.samples import Samples
 from xeof.fields.values import label
-from xeof.filling.lowrank.stage import Limits
 from xeof.filling.pipeline import Pipeline
 from xeof.filling.unseen.extension import Extensions, extended
 from xeof.messages import Advice, InputError, InputWarning, Option, warn
@@ -65,11 +64,6 @@ def supported(images: Images, complete: Maps, supports: Sequence[Support]) -> tu
         )
     ]
     return tuple(filled for filled, _ in kept), tuple(flags for _, flags in kept)
-
-
-def limits_of(part: Part) -> Limits:
-    """The least and the greatest value that may be filled in."""
-    return part.possible[:2] if part.possible else (None, None)
 
 
 def predict_new(pipeline: Pipeline, images: Images, extensions: Extensions) -> Maps:

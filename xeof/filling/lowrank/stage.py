@@ -116,6 +116,11 @@ class LowRank:
         return images.values.then(_fill_block, series=series, maps=maps, ends=ends)
 
 
+def limits_of(part: Part) -> Limits:
+    """The least and the greatest value that may be filled in."""
+    return part.possible[:2] if part.possible else (None, None)
+
+
 def clip(values: Any, limits: Limits) -> Any:
     return values if limits == (None, None) else values.clip(*limits)
 

@@ -21,6 +21,8 @@ from xeof.modes.least_squares import NEGLIGIBLE
 
 CELLS, FEWEST_CELLS = 400, 100
 """How many are sampled in all, and at least for each variable and on each side of a `region`."""
+MOST_VALUES = 2**21
+"""A long record has fewer cells sampled, which its many samples make up for."""
 
 
 @dataclass(frozen=True)
@@ -97,7 +99,8 @@ class _Sample:
         field = anomalies.field
         # Cells outside a region tell of its gaps, and count towards a global mean.
         stratum = 2 * field.layout.per_cell(field.layout.name_ranks) + (field.area == 0)
-        count = max(FEWEST_CELLS, CELLS // len(field.layout.parts))
+        total = min(CELLS, MOST_VALUES // field.layout.samples.size)
+        count = max(FEWEST_CELLS, total // len(field.layout.parts))
         cells = sample_cells(usable, stratum, field.site, count, rng)
         whole = field.everywhere.area * usable
         inside = cells[field.area[cells] > 0]
