@@ -6,8 +6,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from xeof.engine import Array, beside, on_device, to_host
-from xeof.engine.device import fused
+from xeof.engine import Array
 from xeof.engine.kernels import even_ranges
 from xeof.filling.kriging.covariance import Covariance
 from xeof.filling.tiles.tile import Positions, along
@@ -56,13 +55,13 @@ def krige(
     transform and its inverse per iteration, at most 4 (T + Y + X) operations per value.
     """
     bases = [None if p is None else _basis(tuple(np.diff(p).round(3))) for p in positions]
-    spectrum = covariance.spectrum([None if basis is None else basis[0] for basis in bases], values)
+    spectrum = covariance.spectrum([None if basis is None else basis[0] for basis in bases])
     largest = float(np.vdot(spectrum, spectrum) / spectrum.sum())
     noises = schedule.noises(largest, 1 / float(np.mean(1 / spectrum)))
-    vectors = {axis: beside(own[1], values) for axis, own in enumerate(bases) if own is not None}
+    vectors = {axis: own[1] for axis, own in enumerate(bases) if own is not None}
     wiener = _Wiener.of(vectors, spectrum, schedule.level_gain)
     # A few images at a time stay in a processor's cache through all the steps.
-    pieces = 1 if on_device(values) else min(len(values), 1 + values.size // CACHED_VALUES)
+    pieces = min(len(values), 1 + values.size // CACHED_VALUES)
     inertia = (1 - seen) * np.float32(schedule.inertia)
     target = values.copy()
     estimate = wiener(target, noises[0])
@@ -76,7 +75,6 @@ def krige(
     return estimate
 
 
-@fused
 def _advance(
     ratio: np.float32,
     target: Array,
@@ -107,13 +105,13 @@ class _Wiener:
     vectors: dict[int, Array]
     spectrum: Array
     edges: tuple[Array, ...]
-    """The spectrum along each axis, and last that of the finest scale. They are on the host."""
+    """The spectrum along each axis, and last that of the finest scale."""
     flat: float
 
     @classmethod
     def of(cls, vectors: dict[int, Array], spectrum: Array, flat: float) -> "_Wiener":
         edges = spectrum[:, 0, 0], spectrum[0, :, 0], spectrum[0, 0], spectrum[-1, -1, -1:]
-        return cls(vectors, spectrum, to_host(edges), flat)
+        return cls(vectors, spectrum, edges, flat)
 
     def __call__(self, values: Array, noise: float) -> Array:
         def gain(variances: Array) -> Array:
@@ -129,13 +127,8 @@ class _Wiener:
         filtered = filtered * (gains if values.ndim == 3 else gains[:, None])
         for axis in reversed(order):
             filtered = along(self.vectors[axis][:, : counts[axis]], filtered, axis)
-        _add_scaled(level, values, filtered)
+        filtered += level * values
         return filtered
-
-
-@fused
-def _add_scaled(factor: np.float32, values: Array, total: Array) -> None:
-    total += factor * values
 
 
 @lru_cache(64)
