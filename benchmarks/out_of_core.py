@@ -101,7 +101,7 @@ def capped(arguments, folder, cap, memory):
             most = max(most, sum(path.stat().st_size for path in scratch.iterdir()))
             status = Path(f"/proc/{child.pid}/status").read_text()
             peak = int(status.split("VmHWM:")[1].split()[0]) * 1024
-        except (OSError, IndexError):  # A file, or the child, has just gone.
+        except OSError, IndexError:  # A file, or the child, has just gone.
             pass
         if peak > cap * 1e9:
             child.kill()

@@ -18,7 +18,7 @@ from xeof.modes.pca import pca
 
 def _delegate(function: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(function)
-    def method(self: "EOFAccessor", *args: Any, **kwargs: Any) -> Any:
+    def method(self: EOFAccessor, *args: Any, **kwargs: Any) -> Any:
         return function(self._data, *args, **kwargs)
 
     return method

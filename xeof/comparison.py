@@ -124,7 +124,7 @@ class Truncated:
     shapes: Array
 
     @classmethod
-    def of(cls, anomalies: Anomalies, scores: Array, shapes: Array, n: int) -> "Truncated":
+    def of(cls, anomalies: Anomalies, scores: Array, shapes: Array, n: int) -> Truncated:
         """A fit that ended early, with nothing left to explain, is padded with empty modes."""
         padding = ((0, 0), (0, n - scores.shape[1]))
         shapes = shapes * anomalies.scale[:, None]

@@ -2,13 +2,12 @@
 
 from collections.abc import Hashable, Mapping, Sequence
 from datetime import timedelta
-from typing import Any, Literal, TypeAlias, TypedDict, TypeVar
+from typing import Any, Literal, TypedDict
 
 import numpy as np
 import xarray as xr
 
-T = TypeVar("T")
-Each: TypeAlias = T | Mapping[Any, T]
+type Each[T] = T | Mapping[Any, T]
 """One value for all the variables of a Dataset, or a value for each."""
 Dims = Hashable | Sequence[Hashable] | None
 Mask = Each[str | xr.DataArray | None]

@@ -31,7 +31,7 @@ class Rule(NamedTuple):
     by_variable: bool = False
     """Whether a dict may give each variable of a Dataset its own value."""
 
-    def each(self) -> "Rule":
+    def each(self) -> Rule:
         return self._replace(by_variable=True)
 
     def check(self, name: str, value: Any, call: str = "", why: str = "", before: str = "") -> None:

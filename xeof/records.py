@@ -7,7 +7,7 @@ each variable that was analysed. Where a field may hold one of several classes, 
 from collections.abc import Callable
 from dataclasses import dataclass, fields
 from functools import cached_property
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, ClassVar
 
 import numpy as np
 import xarray as xr
@@ -16,19 +16,18 @@ from xeof.engine import Array
 from xeof.fields.labels import Labels, Maps
 from xeof.fields.layout import Layout
 
-T = TypeVar("T")
 UNSAVED = {"saved": False}
 """The metadata of a field that files leave out."""
 
 
-class Later(Generic[T]):
+class Later[T]:
     """A costly part of a record, which `work` gives when it is first read or saved."""
 
     def __init__(self, work: Callable[[], T]) -> None:
         self._work = work
 
     @classmethod
-    def known(cls, value: T) -> "Later[T]":
+    def known(cls, value: T) -> Later[T]:
         later = cls.__new__(cls)
         later.value = value
         return later
@@ -45,7 +44,7 @@ class Fit:
     kind: ClassVar[str]
     layout: Labels
 
-    def extended(self, record: Callable[..., T], **more: Any) -> T:
+    def extended[T](self, record: Callable[..., T], **more: Any) -> T:
         """A record of a wider class, with this one's fields and `more`."""
         return record(**{own.name: getattr(self, own.name) for own in fields(self)} | more)
 

@@ -4,7 +4,7 @@ import pickle
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from html import escape
-from typing import Any, ClassVar, Generic
+from typing import Any, ClassVar
 
 import xarray as xr
 
@@ -24,7 +24,7 @@ Facts = dict[str, str | Message]
 class BaseResult(ABC):
     """A view of the record of a fit. Each read of a member gives a copy, which is yours to edit."""
 
-    _views: ClassVar[dict[type[Fit], type["BaseResult"]]] = {}
+    _views: ClassVar[dict[type[Fit], type[BaseResult]]] = {}
 
     def __init_subclass__(cls, of: type[Fit] | None = None) -> None:
         super().__init_subclass__()
@@ -80,7 +80,7 @@ class BaseResult(ABC):
         )
 
 
-class ModalResult(BaseResult, Generic[Data]):
+class ModalResult[Data: (xr.DataArray, xr.Dataset)](BaseResult):
     """Modes of any kind. Members that are maps, curves or fields are Datasets if the input was."""
 
     fit: ModalFit

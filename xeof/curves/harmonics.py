@@ -18,7 +18,7 @@ class Harmonics:
     covariance: Array
     """Of the scores: diagonal until rotated."""
 
-    def turned(self, rotation: Array) -> "Harmonics":
+    def turned(self, rotation: Array) -> Harmonics:
         vectors = np.tensordot(rotation.T, self.vectors, 1)
         return Harmonics(vectors, rotation.T @ self.covariance @ rotation)
 

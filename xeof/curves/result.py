@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 from math import prod
-from typing import Any, Generic
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -16,7 +16,7 @@ from xeof.parameters import Data, choice
 from xeof.results import BaseResult, Facts, reading_facts
 
 
-class CurveResult(BaseResult, Generic[Data]):
+class CurveResult[Data: (xr.DataArray, xr.Dataset)](BaseResult):
     """Members that are curves or fields are Datasets if the input was one."""
 
     fit: CurveFit

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import numpy as np
 
@@ -19,8 +19,6 @@ from xeof.keywords import EofKeywords, HoldoutKeywords
 from xeof.linalg.svd import Modes
 from xeof.modes.fit import fit_of, label_modes
 from xeof.progress import progress_bar
-
-T = TypeVar("T")
 
 
 class Keywords(HoldoutKeywords, EofKeywords, total=False):
@@ -94,7 +92,7 @@ class Completed:
         full[self.rows] = series
         return full
 
-    def record(self, kind: Callable[..., T], found: Modes, **more: Any) -> T:
+    def record[T](self, kind: Callable[..., T], found: Modes, **more: Any) -> T:
         """A record of real modes along `rows`, with the signs that they have."""
         found = replace(found, pcs=self.spread(found.pcs))
         fit = fit_of(self.anomalies, found, self.method)

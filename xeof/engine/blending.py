@@ -138,7 +138,7 @@ def _defer(tiles: Tiles, kernel: Kernel, operands: Operands) -> list[Any]:
 
     def run(key: Key) -> Any:
         windows = tiles.windows(key)
-        pieces = _pieces(map(Cut.into_window, tiles.cuts, key))
+        pieces = _pieces(map(Cut.into_window, tiles.cuts, key, strict=True))
         assemble = defer(partial(_assemble, _shape(windows), pieces))
         own = [assemble(*(field[other] for other, *_ in pieces)) for field in cores]
         return defer(_bound(kernel, windows, operands))(shared[key[0], 0, *key[2:]], *own)

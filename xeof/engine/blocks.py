@@ -1,7 +1,5 @@
 """A (sample x cell) matrix held as blocks of cells, in memory, on disk or on a cluster."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace

@@ -55,7 +55,7 @@ def streaming_chunks(shape: Sequence[int], itemsize: int, stored: Sequence[int])
     # Small arrays are spared the import of dask.
     if size <= CHUNK_VALUES or fits(size * itemsize):
         return None
-    chunks = list(map(min, stored, shape))
+    chunks = list(map(min, stored, shape, strict=True))
     for axis in reversed(range(len(shape))):
         chunks[axis] = min(shape[axis], chunks[axis] * max(1, CHUNK_VALUES // math.prod(chunks)))
     return chunks

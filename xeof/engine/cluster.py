@@ -53,7 +53,7 @@ def run(client: Any, program: Program, blocks: Sequence[Any], per_cell: Sequence
     if sum(getattr(array, "nbytes", 0) for own in per_cell for array in own) > GRAPH_BYTES:
         try:
             return _reduce(client, program, blocks, _scatter(client, blocks, operands))
-        except (CancelledError, OSError):
+        except CancelledError, OSError:
             pass  # A worker was lost with what it was sent. What is in the graph cannot be lost.
     return _reduce(client, program, blocks, operands)
 

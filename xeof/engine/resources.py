@@ -114,7 +114,7 @@ def _cgroup_limits(
         for path in (root / folder / at / name for at in (own, *own.parents) for name in names):
             try:
                 yield int(path.read_text())
-            except (OSError, ValueError):  # No such limit, or "max".
+            except OSError, ValueError:  # No such limit, or "max".
                 continue
 
 

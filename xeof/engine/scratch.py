@@ -142,7 +142,9 @@ class Mosaic:
 def spill(array: Any, edges: Sequence[Sequence[int]]) -> Mosaic:
     """Write a dask array to scratch in one streaming read, to be read back between `edges`."""
     held = STORES.get(array.name)
-    if isinstance(held, Mosaic) and all(map(set.issuperset, map(set, held.edges), edges)):
+    if isinstance(held, Mosaic) and all(
+        map(set.issuperset, map(set, held.edges), edges, strict=True)
+    ):
         return held
     array = array.rechunk(merged(array.chunks), method="tasks")
     both = [[*own, *other] for own, other in zip(edges_of(array.chunks), edges, strict=True)]

@@ -8,12 +8,8 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from functools import cache
-from typing import TypeVar
 
 from threadpoolctl import ThreadpoolController
-
-Item = TypeVar("Item")
-Outcome = TypeVar("Outcome")
 
 AHEAD = 4
 """The most results for each thread that wait for a slow reader, such as a disk."""
@@ -85,7 +81,7 @@ def single_threaded_blas() -> Iterator[int]:
                 _limit.undo.close()
 
 
-def thread_map(
+def thread_map[Item, Outcome](
     function: Callable[[Item], Outcome], items: Sequence[Item], threads: int | None = None
 ) -> Iterator[Outcome]:
     """Yield `function(item)` in order, by default on as many threads as BLAS was allowed.

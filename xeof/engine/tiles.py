@@ -46,7 +46,7 @@ class Cut:
     windows: list[Window]
 
     @classmethod
-    def of(cls, size: int, longest: int, overlap: int = 0, periodic: bool = False) -> "Cut":
+    def of(cls, size: int, longest: int, overlap: int = 0, periodic: bool = False) -> Cut:
         span = size if periodic else max(size - overlap, 1)
         cores = even_ranges(size, -(-span // (longest - overlap)))
         halo = min(overlap, size // len(cores)) // 2

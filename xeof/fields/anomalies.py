@@ -38,12 +38,12 @@ class Removal:
     """The periods that are kept, in days if there are dates, and else in the samples' units."""
 
     @property
-    def unfiltered(self) -> "Removal":
+    def unfiltered(self) -> Removal:
         """Only what each cell loses by its own baseline, which can be put back."""
         return replace(self, global_mean=False, band=None)
 
     @property
-    def plain(self) -> "Removal":
+    def plain(self) -> Removal:
         """The same terms, fitted to the whole record and leaving no mean."""
         return Removal(anomaly=self.anomaly, trend_origin=self.trend_origin)
 
@@ -185,7 +185,7 @@ class Anomalies:
     """Those that have been `filtered`, if any filter was asked for."""
 
     @classmethod
-    def of(cls, field: Field, removals: Removals, values: Blocks | None = None) -> "Anomalies":
+    def of(cls, field: Field, removals: Removals, values: Blocks | None = None) -> Anomalies:
         """Fit the baseline and the scales to `values`, which are the field's own unless given."""
         values, design = values or field.values, design_of(field.layout, removals)
         baseline, season = design.fit(values), removals[0].anomaly
@@ -228,7 +228,7 @@ class Removed:
     """Each cell's weight in the global mean, if any was removed."""
 
     @classmethod
-    def of(cls, anomalies: Anomalies) -> "Removed":
+    def of(cls, anomalies: Anomalies) -> Removed:
         layout, removals = anomalies.field.layout, anomalies.removals
         mean, climatology, trend = zip(*(_terms(anomalies, p) for p in layout.parts), strict=True)
         scale = layout.maps(anomalies.scale, [], "divisor of the anomalies of {}")

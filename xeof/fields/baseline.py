@@ -34,7 +34,7 @@ class Terms:
     def is_mean(self) -> bool:
         return self.n_seasons == 1 and self.elapsed is None
 
-    def at(self, rows: Array) -> "Terms":
+    def at(self, rows: Array) -> Terms:
         """The terms of some of the samples."""
         elapsed, base = (None if all_ is None else all_[rows] for all_ in (self.elapsed, self.base))
         return replace(self, season=self.season[rows], elapsed=elapsed, base=base)
@@ -82,7 +82,7 @@ class Baseline:
             dtype=dtype,
         )
 
-    def of_cells(self, cells: Array | slice) -> "Baseline":
+    def of_cells(self, cells: Array | slice) -> Baseline:
         return Baseline(self.design, self.coefficients[cells], self.spread[cells])
 
 
@@ -113,10 +113,10 @@ class Design:
         """Whether a cell's baseline is constant in time."""
         return np.array([terms.is_mean for terms in self.terms])[self.choice]
 
-    def at(self, rows: Array) -> "Design":
+    def at(self, rows: Array) -> Design:
         return Design([terms.at(rows) for terms in self.terms], self.choice)
 
-    def of_cells(self, cells: Array | slice) -> "Design":
+    def of_cells(self, cells: Array | slice) -> Design:
         return Design(self.terms, self.choice[cells])
 
     def fit(self, values: Blocks) -> Baseline:

@@ -32,13 +32,13 @@ class Tails(NamedTuple):
     counts: Array
 
     @classmethod
-    def of(cls, blocks: Blocks) -> "Tails":
+    def of(cls, blocks: Blocks) -> Tails:
         """Cost: one pass, with a sort of each slice."""
         values, counts = blocks.map(_tails_of_block).cells
         distinct, which = np.unique(values, return_inverse=True)
         return cls(distinct, np.bincount(which, counts))
 
-    def facing(self, side: int) -> "Tails":
+    def facing(self, side: int) -> Tails:
         """With the values of that side, -1 or 1, first and largest."""
         return Tails(side * self.values[::-side].astype(np.float64), self.counts[::-side])
 

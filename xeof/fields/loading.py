@@ -104,7 +104,7 @@ class Field(Images):
     """Each cell's share of its variable's area, even outside any `region`."""
 
     @property
-    def everywhere(self) -> "Field":
+    def everywhere(self) -> Field:
         """Without its `region`, which says where EOFs are taken, and not where gaps are filled."""
         whole = self.whole_area
         return self if whole is None else replace(self, area=whole / whole.mean())

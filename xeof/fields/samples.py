@@ -46,7 +46,7 @@ class Samples:
     @classmethod
     def of(
         cls, data: xr.DataArray | xr.Dataset, dims: Sequence[Hashable], infers_dates: bool = True
-    ) -> "Samples":
+    ) -> Samples:
         # Beside a dimension of months or days, one of years does not date a sample.
         timed = sum(cf.is_a("time", data[dim]) for dim in dims)
         clocks = {dim: _clock(data, dim, infers_dates and timed < 2, len(dims) > 1) for dim in dims}
@@ -136,7 +136,7 @@ class Samples:
         waves = annual_waves(n_seasons, self.days_per_year) if anomaly == "harmonic" else None
         return Terms(season, n_seasons, elapsed, base, center, waves)
 
-    def terms_like(self, fit: "Samples", anomaly: str | None, trend_origin: float | None) -> Terms:
+    def terms_like(self, fit: Samples, anomaly: str | None, trend_origin: float | None) -> Terms:
         """The terms of a baseline that was fitted at other samples, perhaps in another calendar."""
         if trend_origin is not None and self.clock != fit.clock:
             raise ValueError(

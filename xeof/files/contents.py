@@ -43,7 +43,7 @@ class Contents:
     @classmethod
     def of(
         cls, path: Path, raw: Raw, wanted: Sequence[Hashable] | None, dim: Dims, box: Box | None
-    ) -> "Contents":
+    ) -> Contents:
         header, dims, along = described(path, raw, dim)
         fields = cf.data_variables(header, dims)
         if wanted is None:

@@ -43,7 +43,7 @@ def read_gher(path: PathLike) -> xr.DataArray:
         dtype = np.dtype(f"{order}f{width}")
         records = np.ndarray((full, per_record), dtype, content, start, (length, width))
         last = np.frombuffer(content, dtype, rest, start + full * length if rest else 0)
-    except (ValueError, TypeError):
+    except ValueError, TypeError:
         raise ValueError(
             f"{path} is truncated, or has a GHER header that makes no sense."
         ) from None

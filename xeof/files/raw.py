@@ -105,7 +105,7 @@ def _refuse_truncated(path: Path, kind: str, variables: Iterable[xr.Variable]) -
         if kind != "NETCDF3_64BIT_DATA":
             with path.open("rb") as stream:
                 netcdf_file(stream, mmap=True).close()
-    except (ValueError, TypeError, IndexError):
+    except ValueError, TypeError, IndexError:
         raise OSError("it is shorter than its header says") from None
 
 

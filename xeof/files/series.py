@@ -62,7 +62,7 @@ class Series:
                 "regrid it first."
             )
 
-    def adopt(self, other: "Series") -> None:
+    def adopt(self, other: Series) -> None:
         """Take in files that lack some of the variables, which are gaps at their times."""
         dim, like = self.contents.dim, self.pieces[0].variables
         for piece in other.pieces:
@@ -127,7 +127,7 @@ class Series:
             variables.pop(VERSIONS, None)
         try:
             return xr.decode_cf(xr.Dataset(variables), decode_timedelta=False)
-        except (ValueError, OverflowError):
+        except ValueError, OverflowError:
             # "Months since" is a time that xarray refuses.
             return xr.decode_cf(xr.Dataset(variables), decode_times=False, decode_timedelta=False)
 

@@ -96,7 +96,7 @@ class Calibration:
         stages = list(map(type, self.pipeline.stages[0]))
         fitted, errors = fit_stages(stages, cases_of(kinds[0]), self.groups)
         self.errors.update(errors)
-        models = map(ErrorModel, self._variance(kinds, fitted, alone=True), self._maps)
+        models = map(ErrorModel, self._variance(kinds, fitted, alone=True), self._maps, strict=True)
         return SingleImages(noise, fitted, self._image_posterior, tuple(models))
 
     def left(self, folds: Sequence[Refitted], stages: Stages) -> dict[HeldTile, Array]:

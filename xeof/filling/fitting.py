@@ -90,7 +90,7 @@ def _fill_gaps(
     bounds = tuple(map(limits_of, layout.parts))
     coverages = by_variable(keywords["min_coverage"], "min_coverage", names)
     gaps = by_variable(keywords["max_gap"], "max_gap", names)
-    supports = list(map(partial(Support.of, layout.samples), coverages, gaps))
+    supports = list(map(partial(Support.of, layout.samples), coverages, gaps, strict=True))
     request = recipe.request(field.everywhere, None if is_share(n) else n, keywords, tick)
     warn_if_no_gap_is_left(field)
     unseen = unseen_cells(field, domain)

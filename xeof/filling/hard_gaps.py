@@ -28,7 +28,7 @@ class HardGaps:
     """(2, cell): those with under `FEW` observations, and the others."""
 
     @classmethod
-    def of(cls, seen: Array) -> "HardGaps":
+    def of(cls, seen: Array) -> HardGaps:
         count, per_row = seen.sum(axis=0), seen.sum(axis=1)
         scarce = count < SCARCE * np.median(count)
         gaps = ~seen & ~scarce

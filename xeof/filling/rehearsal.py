@@ -63,7 +63,7 @@ class Rehearsal:
     """(cell, 2): where each lies along y and x, from 0 to 1."""
 
     @classmethod
-    def of(cls, field: Field, solution: Solution, request: Request, tiling: Tiling) -> "Rehearsal":
+    def of(cls, field: Field, solution: Solution, request: Request, tiling: Tiling) -> Rehearsal:
         """Gather the patches, in one read of the field's blocks."""
         layout, sampled, factors = field.layout, solution.sample.cells, solution.factors
         varies = np.count_nonzero(factors.maps[:, factors.n_fixed :], axis=1) > 0

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import ClassVar, Self, TypeVar
+from typing import ClassVar, Self
 
 import numpy as np
 
@@ -14,7 +14,6 @@ from xeof.engine.tiles import Tiles, taper
 from xeof.filling.tiles.geometry import Geometry
 from xeof.filling.tiles.tile import FAR, Tile
 
-T = TypeVar("T")
 RIDGE = 0.03
 
 
@@ -37,11 +36,11 @@ class HeldTile:
         """The errors of the stages so far."""
         return self.truth if self.tile.added is None else self.truth - self.tile.added[self.held]
 
-    def after(self, correction: Array) -> "HeldTile":
+    def after(self, correction: Array) -> HeldTile:
         added = correction if self.tile.added is None else self.tile.added + correction
         return replace(self, tile=replace(self.tile, added=added))
 
-    def part(self, box: tuple[slice, ...]) -> "HeldTile":
+    def part(self, box: tuple[slice, ...]) -> HeldTile:
         """A (time, y, x) box of it."""
         truth, held = np.zeros(self.held.shape, np.float32), self.held[box]
         truth[self.held] = self.truth
@@ -49,7 +48,7 @@ class HeldTile:
         return HeldTile(*own, self.rows[box[0]], self.cells[box[1:]], self.record)
 
     @staticmethod
-    def joined(periods: Sequence["HeldTile"]) -> "HeldTile":
+    def joined(periods: Sequence[HeldTile]) -> HeldTile:
         """Periods of one `record`, in order of time, as one."""
         tiles, rows = [own.tile for own in periods], np.concatenate([own.rows for own in periods])
         steps = np.concatenate([np.append(1, own.steps) for own in tiles])
@@ -108,7 +107,7 @@ Stages = tuple[Sequence[Stage], ...]
 def errors_left(cases: Sequence[HeldTile], stages: Sequence[Stage]) -> list[Array]:
     """The errors of all the stages at the hidden values of each tile."""
     for stage in (stage for stage in stages if stage.is_kept):
-        cases = list(map(HeldTile.after, cases, stage.rehearse(cases)))
+        cases = list(map(HeldTile.after, cases, stage.rehearse(cases), strict=True))
     return [case.left for case in cases]
 
 
@@ -124,7 +123,7 @@ def fit_stages(
             stage, corrections = kind.fit(current)
             if stage.is_kept:
                 before = np.linalg.norm(all_left(current))
-                current = list(map(HeldTile.after, current, corrections))
+                current = list(map(HeldTile.after, current, corrections, strict=True))
                 stage = replace(stage, gain=float(1 - np.linalg.norm(all_left(current)) / before))
             stages.append(stage)
             found = stage.describe() if stage.is_kept else "not kept"
@@ -135,7 +134,7 @@ def fit_stages(
     return by_group(fit, cases, groups), errors
 
 
-def by_group(
+def by_group[T](
     work: Callable[[list[HeldTile]], T], cases: Sequence[HeldTile], groups: Sequence[int]
 ) -> tuple[T, ...]:
     """For each variable, `work` on the tiles of its group: a vector's components are alike."""

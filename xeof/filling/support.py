@@ -32,7 +32,7 @@ class Support:
     """Cells to which that does not apply, since they were never observed."""
 
     @classmethod
-    def of(cls, samples: Samples, min_coverage: float, max_gap: Any) -> "Support":
+    def of(cls, samples: Samples, min_coverage: float, max_gap: Any) -> Support:
         return cls(float(min_coverage), None if max_gap is None else _clock(samples, max_gap))
 
     def where(self, images: Images, part: Part) -> list[xr.Variable | None]:

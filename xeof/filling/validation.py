@@ -68,7 +68,7 @@ class Report:
     scores: Later[tuple[Score, ...]]
 
     @classmethod
-    def of(cls, layout: Layout, solution: Solution) -> "Report":
+    def of(cls, layout: Layout, solution: Solution) -> Report:
         sample, trials, dim = solution.sample, solution.fit.trials, unused("trial", layout.taken)
         chosen = [trial is solution.fit.chosen for trial in trials].index(True)
         squares = np.array([t.squared_errors for t in trials]) * solution.scale[sample.cells] ** 2

@@ -25,12 +25,12 @@ class Modes:
     variance: Array
     total_variance: float
 
-    def leading(self, n: int) -> "Modes":
+    def leading(self, n: int) -> Modes:
         own = (self.vectors, self.patterns, self.pcs, self.variance)
         vectors, patterns, pcs, variance = (array[..., :n] for array in own)
         return Modes(vectors, patterns, pcs, variance, self.total_variance)
 
-    def with_signs(self, site: Array) -> "Modes":
+    def with_signs(self, site: Array) -> Modes:
         """Make each vector's largest entry positive. Ties go to the cell of lowest `site`."""
         signs = np.ones(len(self.variance))
         for mode, vector in enumerate(self.vectors.T):

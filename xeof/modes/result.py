@@ -152,7 +152,7 @@ class Result(ModalResult[Data], of=ModesFit):
         """
         return explained_fraction(self.fit, other, center)
 
-    def match(self, other: "Result | Grouped") -> xr.Dataset:
+    def match(self, other: Result | Grouped) -> xr.Dataset:
         """The modes of another result, in this one's order and sign.
 
         Modes are paired so that the sum of their `congruence` is greatest. That is the cosine

@@ -25,7 +25,7 @@ class MapGeometry:
     lat: xr.Variable | None = None
 
     @classmethod
-    def of(cls, data: xr.DataArray) -> "MapGeometry":
+    def of(cls, data: xr.DataArray) -> MapGeometry:
         dims = [dim for dim in data.dims if data.sizes[dim] > 1]
         lat, lon = cf.degrees(data, dims)
         if lon is None or lat is None:

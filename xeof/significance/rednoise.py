@@ -27,7 +27,7 @@ class RedNoise:
     steps: Array
 
     @classmethod
-    def fit(cls, anomalies: Array, steps: Array, rng: np.random.Generator) -> "RedNoise":
+    def fit(cls, anomalies: Array, steps: Array, rng: np.random.Generator) -> RedNoise:
         """Draw each cell's settings from their posterior. Cost: O(models) per value.
 
         The likelihood is the restricted one, since removing a mean makes a series look less red. A

@@ -35,7 +35,7 @@ class Observed:
     @classmethod
     def of(
         cls, anomalies: Blocks, area: Array, steps: Array, design: Design, refit: Refit
-    ) -> "Observed":
+    ) -> Observed:
         """Drop the empty samples. If no gaps are left, every method is `pca`."""
         count, squares = anomalies.map(_by_row, area=PerCell(area)).sums
         rows = np.flatnonzero(count)

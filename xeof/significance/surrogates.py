@@ -43,7 +43,7 @@ class Surrogates:
         terms: Terms,
         rng: np.random.Generator,
         unrelated: bool = True,
-    ) -> "Surrogates":
+    ) -> Surrogates:
         """Prepare surrogates of (sample, cell) anomalies, from which `terms` have been removed.
 
         Unless the cells are taken to be `unrelated`, they cannot tell a change of variance from a

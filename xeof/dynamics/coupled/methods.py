@@ -171,7 +171,7 @@ def _completed(
 ) -> tuple[list[Completed], int]:
     """The fields at their shared samples, and how many modes those can hold."""
     options = keywords_of_sides((data, other), keywords)
-    fields = list(map(load_field, (data, other), options))
+    fields = list(map(load_field, (data, other), options, strict=True))
     rows = shared_rows(*fields)
     held = (
         count_modes(field, removals_of(field.layout, own), None, len(rows[0]) - 1, call)
@@ -180,7 +180,7 @@ def _completed(
     most = min(held)
     why = f"is out of range: with {len(rows[0])} shared samples, the fields hold {most} modes"
     whole(1, most, example=min(3, most)).check("n", n or 1, call, why, "other, ")
-    return list(map(Completed.of, fields, rows, options, [call] * 2)), most
+    return list(map(Completed.of, fields, rows, options, [call] * 2, strict=True)), most
 
 
 def _result(

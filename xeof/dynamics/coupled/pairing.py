@@ -42,7 +42,7 @@ def keywords_of_sides(fields: tuple[Any, Any], keywords: Mapping[str, Any]) -> l
 
 def shared_rows(left: Field, right: Field) -> tuple[Array, Array]:
     """The rows of each field at which both have data. Times pair by their period."""
-    one, other = map(_keys, (left, right), _times(left, right))
+    one, other = map(_keys, (left, right), _times(left, right), strict=True)
     unlabelled = any(own.layout.samples.units is None for own in (left, right))
     places = np.full(len(one), -1)
     if one.nlevels == other.nlevels and not (unlabelled and len(one) != len(other)):

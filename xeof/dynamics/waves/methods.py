@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any, Literal, TypeVar, Unpack
+from typing import Any, Literal, Unpack
 
 import numpy as np
 import xarray as xr
@@ -33,7 +33,6 @@ from xeof.messages import Advice, InputError, Option
 from xeof.modes.fit import DEFAULT_MODES, count_modes, label_modes
 from xeof.parameters import Data, Rule, checked, choice, whole
 
-T = TypeVar("T")
 DEFAULT_LAGS = 10
 
 
@@ -262,7 +261,7 @@ def _turned(modes: Modes, phases: np.ndarray) -> Modes:
     return modes
 
 
-def _complex_record(own: Completed, kind: Callable[..., T], modes: Modes, **more: Any) -> T:
+def _complex_record[T](own: Completed, kind: Callable[..., T], modes: Modes, **more: Any) -> T:
     real, imaginary = (
         replace(modes, vectors=of(modes.vectors), patterns=of(modes.patterns), pcs=of(modes.pcs))
         for of in (np.real, np.imag)

@@ -93,7 +93,7 @@ class ComplexResult(_Periodic[Data], of=ComplexFit):
 
     def _maps(self, member: str) -> Maps:
         real, imaginary = (getattr(own, member) for own in (self.fit.modes, self.fit.imaginary))
-        return tuple(map(_joined, real, imaginary))
+        return tuple(map(_joined, real, imaginary, strict=True))
 
     def _polar(self, name: str, of: Callable[..., Any], attrs: dict[str, str]) -> Data:
         maps = (xr.Variable(v.dims, of(v.values), v.attrs | attrs) for v in self._maps("patterns"))

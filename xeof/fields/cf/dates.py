@@ -75,7 +75,7 @@ def counted(variable: xr.DataArray, calendar: str) -> Dates | None:
         units, calendar = f"months since {origin}", "360_day"
     try:
         return np.asarray(cftime.num2date(numbers, units, calendar))
-    except (ValueError, TypeError, OverflowError):
+    except ValueError, TypeError, OverflowError:
         return None
 
 

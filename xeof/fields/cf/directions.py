@@ -54,7 +54,7 @@ class Direction(NamedTuple):
         dim: str,
         extremes: tuple[float, float],
         possible: Possible,
-    ) -> "Direction | None":
+    ) -> Direction | None:
         """None if the user's bounds leave the angles no way round the circle."""
         (low, high, reason), (least, most) = possible, extremes
         given, slack = reason == GIVEN, ROUNDING * turn

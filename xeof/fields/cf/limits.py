@@ -20,7 +20,7 @@ class Possible(NamedTuple):
     reason: str
 
     @classmethod
-    def given(cls, bounds: Any, log: bool) -> "Possible":
+    def given(cls, bounds: Any, log: bool) -> Possible:
         """By the keyword `bounds`."""
         low, high = (None if end is None or np.isinf(end) else float(end) for end in bounds)
         if log and high is not None and high <= 0:
@@ -31,7 +31,7 @@ class Possible(NamedTuple):
     @classmethod
     def found(
         cls, declared: tuple[float, float], extremes: tuple[float, float], dtype: np.dtype
-    ) -> "Possible":
+    ) -> Possible:
         """On each side the nearer of 0 and the declared limit, of those that no value passes."""
         low, below = _floor(declared[0], extremes[0], dtype)
         high, above = _floor(-declared[1], -extremes[1], dtype)

@@ -26,7 +26,7 @@ class DirectedFit(FilledFit):
     field: DirectedField | None
 
     @classmethod
-    def of(cls, fit: FilledFit, data: Field) -> "DirectedFit":
+    def of(cls, fit: FilledFit, data: Field) -> DirectedFit:
         own = fit.need_field()
         angles = tuple(
             part.direction.filled(vectors, part.direction.components(source.angles)[0])

@@ -80,7 +80,7 @@ class Warp:
     inside: Array
 
     @classmethod
-    def by(cls, displacement: Array) -> "Warp":
+    def by(cls, displacement: Array) -> Warp:
         _, n_images, ny, nx = displacement.shape
         y = np.arange(ny, dtype=np.float32)[:, None] + displacement[0]
         x = np.arange(nx, dtype=np.float32) + displacement[1]

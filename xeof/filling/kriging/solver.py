@@ -109,7 +109,7 @@ class _Wiener:
     flat: float
 
     @classmethod
-    def of(cls, vectors: dict[int, Array], spectrum: Array, flat: float) -> "_Wiener":
+    def of(cls, vectors: dict[int, Array], spectrum: Array, flat: float) -> _Wiener:
         edges = spectrum[:, 0, 0], spectrum[0, :, 0], spectrum[0, 0], spectrum[-1, -1, -1:]
         return cls(vectors, spectrum, edges, flat)
 

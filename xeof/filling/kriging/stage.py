@@ -142,7 +142,7 @@ class _Trial:
     cases: Sequence[HeldTile]
 
     @classmethod
-    def of(cls, terms: Sequence[Term], cases: Sequence[HeldTile]) -> "_Trial":
+    def of(cls, terms: Sequence[Term], cases: Sequence[HeldTile]) -> _Trial:
         jobs = [(Kriging([term]), case.tile) for term in terms for case in cases]
         found = iter(list(thread_map(lambda job: job[0].predict(job[1]), jobs)))
         return cls(terms, [[next(found) for _ in cases] for _ in terms], cases)
@@ -161,10 +161,10 @@ class _Trial:
     def error(self) -> float:
         return self._weighed[2]
 
-    def beside(self, other: "_Trial") -> "_Trial":
+    def beside(self, other: _Trial) -> _Trial:
         return _Trial([*self.terms, *other.terms], [*self.fields, *other.fields], self.cases)
 
-    def useful(self) -> "_Trial":
+    def useful(self) -> _Trial:
         """The terms whose share of the correction is not tiny against the error that is left."""
         effects = self.weights * np.linalg.norm(self._weighed[0], axis=0)
         kept = np.flatnonzero(effects > LEAST_EFFECT * self.error).tolist()

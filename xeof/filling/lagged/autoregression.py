@@ -71,7 +71,7 @@ def _nearest(
     order = len(filters) - 1
 
     def whitened(values: Array) -> Array:
-        return reduce(np.add, map(np.matmul, _lags(values, order), filters))
+        return reduce(np.add, map(np.matmul, _lags(values, order), filters, strict=True))
 
     def adjoint(errors: Array) -> Array:
         total, errors = np.zeros_like(start), errors * usable[:, None]

@@ -42,7 +42,7 @@ class _State:
     subspace: Array
 
     @classmethod
-    def empty(cls, anomalies: Blocks) -> "_State":
+    def empty(cls, anomalies: Blocks) -> _State:
         none = np.zeros((anomalies.n_samples, 0), np.float32)
         return cls(none, np.zeros((anomalies.n_cells, 0), np.float32), none)
 

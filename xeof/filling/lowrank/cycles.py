@@ -49,7 +49,7 @@ class Cycles:
     """(mode, 1 + wave, 1 + wave): of the leading modes' means and amplitudes, for `unknown`."""
 
     @classmethod
-    def possible(cls, samples: Clock) -> "Cycles":
+    def possible(cls, samples: Clock) -> Cycles:
         """Those that the dates resolve, and go round about once."""
         if samples.dates is None or not samples.step:
             return cls()
@@ -102,15 +102,15 @@ class Seasons:
     """How well each row is observed, from 0 to 1."""
 
     @classmethod
-    def of(cls, cycles: Cycles, samples: Clock, coverage: Array) -> "Seasons":
+    def of(cls, cycles: Cycles, samples: Clock, coverage: Array) -> Seasons:
         return cls(cycles, samples, cycles.waves(samples), coverage).seen(coverage)
 
-    def seen(self, coverage: Array) -> "Seasons":
+    def seen(self, coverage: Array) -> Seasons:
         """The same, where the rows show these shares of the cells."""
         typical = coverage @ coverage / max(coverage.sum(), 1e-300)
         return replace(self, trust=np.minimum(coverage / max(typical, 1e-300), 1))
 
-    def chosen(self, series: Array) -> "Seasons":
+    def chosen(self, series: Array) -> Seasons:
         """The cycles that best predict the (row, mode) `series` in gaps of a quarter period."""
         options = product({0: 0, self.cycles.annual: 0}, {0: 0, self.cycles.daily: 0})
         best, least = self, np.inf

@@ -43,7 +43,7 @@ class Problem:
     variable: Array | None = None
     """The `membership`, if there are several variables."""
 
-    def part(self, cells: Array | slice, anomalies: Array | Blocks, area: Array) -> "Problem":
+    def part(self, cells: Array | slice, anomalies: Array | Blocks, area: Array) -> Problem:
         """The same problem for some cells, with these values and areas."""
         return replace(
             self,

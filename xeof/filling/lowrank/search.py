@@ -91,7 +91,7 @@ class Candidate:
     def models(self) -> list[Model]:
         return [fit.model for fit in self.fits]
 
-    def beats(self, other: "Candidate", margin: float = TIE) -> bool:
+    def beats(self, other: Candidate, margin: float = TIE) -> bool:
         return self.trial.error < (1 - margin) * other.trial.error
 
 

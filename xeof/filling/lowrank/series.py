@@ -34,7 +34,7 @@ class Factors:
         n_constant: int,
         seasons: Seasons | None,
         coverage: Array,
-    ) -> "Factors":
+    ) -> Factors:
         """Join the baseline, the first `n_constant` series of the basis, any cycles and the modes.
 
         A mode's series has mean square 1 before its cycles are taken out of it.

@@ -25,7 +25,7 @@ class Departures:
     @classmethod
     def about(
         cls, tile: Tile, background: str, power: float = 1, cells: Array | None = None
-    ) -> "Departures":
+    ) -> Departures:
         """The "modes", the "baseline", or its "level": its mean over the `cells`."""
         nothing = np.zeros_like(tile.residual, shape=())
         estimate = nothing if power == 1 else expand(tile.series, tile.maps)

@@ -39,7 +39,7 @@ class Geometry:
     """Whether x closes on itself."""
     tiling: Tiling
 
-    def with_times(self, size: int, steps: Array | None) -> "Geometry":
+    def with_times(self, size: int, steps: Array | None) -> Geometry:
         """The same grid at `size` times, with `steps` between them."""
         ordered = steps is not None and np.isfinite(steps).any()
         own = np.append(np.minimum(steps, FAR), FAR) if steps is not None and ordered else None

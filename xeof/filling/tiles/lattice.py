@@ -32,7 +32,7 @@ class Lattice:
     """If the last lists scattered places: which of them each (y, x) holds, or -1."""
 
     @classmethod
-    def of(cls, layout: Layout, part: Part, tiling: Tiling) -> "Lattice":
+    def of(cls, layout: Layout, part: Part, tiling: Tiling) -> Lattice:
         data, samples = layout.grids[part.number], layout.samples
         dims = ordered_dims(data, list(part.space))
         lat, lon = cf.degrees(data, dims)

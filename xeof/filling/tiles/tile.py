@@ -40,7 +40,7 @@ class Tile:
         n_fixed: int,
         unit: float,
         positions: Positions,
-    ) -> "Tile":
+    ) -> Tile:
         """From values in any units, and `maps` that are NaN at cells to be left out."""
         residual = values - expand(series.astype(values.dtype), maps.astype(values.dtype))
         residual /= unit
@@ -73,7 +73,7 @@ class Tile:
         times = self.positions[0]
         return np.full(len(self.series) - 1, FAR) if times is None else np.diff(times)
 
-    def part(self, box: tuple[slice, ...]) -> "Tile":
+    def part(self, box: tuple[slice, ...]) -> Tile:
         """A (time, y, x) box of it."""
         places = (
             None if own is None else own[at] for own, at in zip(self.positions, box, strict=True)

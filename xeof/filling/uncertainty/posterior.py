@@ -35,7 +35,7 @@ class ImagePosterior:
     longest_memory: float = 0.98
 
     @classmethod
-    def of(cls, powers: Array) -> "ImagePosterior":
+    def of(cls, powers: Array) -> ImagePosterior:
         """From the variance of each leading mode. The first to be left out is like the last."""
         return cls(len(powers), max(0.3 * float(powers.min()), 1e-4 * float(powers.sum()), 1e-12))
 
@@ -91,7 +91,7 @@ class CellPosterior:
     residual: float
 
     @classmethod
-    def of(cls, series: Array, maps: Array, n_levels: int, residual: float) -> "CellPosterior":
+    def of(cls, series: Array, maps: Array, n_levels: int, residual: float) -> CellPosterior:
         """`maps` are (cell, term), and `residual` is the variance that all the terms leave.
 
         The first `n_levels` vary about their mean over the cells. Loadings and cycles are taken to

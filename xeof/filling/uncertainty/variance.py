@@ -66,7 +66,7 @@ class Variance:
     """Or else the largest term counts alone."""
 
     @classmethod
-    def fit(cls, kinds: Sequence[Sequence[Missed]], margin: float) -> "Variance":
+    def fit(cls, kinds: Sequence[Sequence[Missed]], margin: float) -> Variance:
         """From the rehearsals of several kinds of gap, of which the first is clouds."""
         kinds = [kind for kind in kinds if kind]
         if not kinds:
@@ -161,7 +161,7 @@ class _Design:
     @classmethod
     def of(
         cls, table: Mapping[str, Array], start: str | None, names: Sequence[str], weight: Array
-    ) -> "_Design":
+    ) -> _Design:
         features = np.column_stack([table[name] for name in names])
         centre = weight @ features
         # A feature that hardly varied in the rehearsals must not be trusted where it does.

@@ -3,7 +3,7 @@
 from collections.abc import Hashable
 from dataclasses import dataclass
 from statistics import NormalDist
-from typing import Any, ClassVar, Generic, cast
+from typing import Any, ClassVar, cast
 
 import xarray as xr
 
@@ -38,7 +38,7 @@ class ImageFit(Fit):
     """Whether the image came with no sample dimension, and was lent one."""
 
     @classmethod
-    def of(cls, field: Field, domain: Any, is_bare: bool) -> "ImageFit":
+    def of(cls, field: Field, domain: Any, is_bare: bool) -> ImageFit:
         layout, found = field.layout, []
         wanted = unseen_cells(field, True if domain is None else domain)
         for part, source, cells in zip(layout.parts, field.sources, wanted, strict=True):
@@ -87,7 +87,7 @@ class _Errors:
         return tuple(errors)
 
 
-class FilledImage(BaseResult, Generic[Data], of=ImageFit):
+class FilledImage[Data: (xr.DataArray, xr.Dataset)](BaseResult, of=ImageFit):
     """One image with its gaps filled from their surroundings. It has errors, but no EOFs."""
 
     fit: ImageFit

@@ -46,7 +46,7 @@ class Rehearsed:
         missed = [Missed(c, _unknown(c.tile), own) for c, own in zip(cases, errors, strict=True)]
         count, squares = (
             sum(map(len, errors)),
-            sum(own @ own for own in map(np.multiply, errors, units)),
+            sum(own @ own for own in map(np.multiply, errors, units, strict=True)),
         )
         return cls(
             Variance.fit([missed], MARGIN), float(np.sqrt(squares / (count or np.nan))), count

@@ -24,7 +24,7 @@ class Shear:
     slope: int = 0
 
     @classmethod
-    def of(cls, tiles: Sequence[Tile]) -> "Shear":
+    def of(cls, tiles: Sequence[Tile]) -> Shear:
         """The one that makes the rougher axis smoothest."""
         steps = [np.diff(own) for tile in tiles for own in tile.positions[1:] if own is not None]
         if len(steps) < 2 * len(tiles) or any((own != 1).any() for own in steps):

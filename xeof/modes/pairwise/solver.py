@@ -52,7 +52,7 @@ class Gappy:
     @classmethod
     def gather(
         cls, anomalies: Blocks, area: Array, single: bool, tick: Callable[[], object]
-    ) -> "Gappy":
+    ) -> Gappy:
         values, seen, count = anomalies.map(_by_cell).cells
         return cls(values, seen, count, area, single, tick)
 

@@ -26,7 +26,7 @@ class Points:
     placing: dict[str, Any]
 
     @classmethod
-    def of(cls, ax: Axes, *fields: xr.DataArray) -> "Points":
+    def of(cls, ax: Axes, *fields: xr.DataArray) -> Points:
         geometry, placing = MapGeometry.of(fields[0]), {}
         layer = geometry.layer(fields[0])
         fields = tuple(own.isel(layer).transpose(*geometry.dims) for own in fields)
