@@ -86,7 +86,7 @@ def fill(paths: Sequence[str], **options: Any) -> None:
         return
     domain: Any = everywhere or source.domain or None
     result = xeof.fill(
-        job.source.data, options["n"], domain=domain, **job.keywords(), progress=job.progress
+        source.data, options["n"], domain=domain, **job.keywords(), progress=job.progress
     )
     job.summarize(result)
     job.write(source.filled(result))

@@ -4,7 +4,7 @@ Each field then carries its own dates, geometry and quality, however it is selec
 """
 
 from collections.abc import Hashable, Sequence
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -28,7 +28,6 @@ def interpret(data: Data, dim: Dims) -> tuple[Data, tuple[Hashable, ...]]:
 
 def reshaped(data: Data) -> Data:
     """With one place for each time and cell, and with its dates among its coordinates."""
-    data = cast(Data, data)
     return one_version(data if isinstance(data, xr.DataArray) else with_dates(unragged(data)))
 
 

@@ -1,12 +1,12 @@
 """The result of a gap filler."""
 
 from dataclasses import replace
-from statistics import NormalDist
+from functools import partial
 from typing import Self
 
 import xarray as xr
 
-from xeof.fields.labels import describe, unused
+from xeof.fields.labels import unused
 from xeof.files.raw import PathLike
 from xeof.filling.fit import FilledFit
 from xeof.filling.flow.maps import motion_of
@@ -15,6 +15,7 @@ from xeof.filling.uncertainty.regional import (
     BAND,
     RegionWeights,
     draw,
+    interval_ends,
     periods,
     region_weights,
     regional_mean,
@@ -91,22 +92,11 @@ class FilledResult(Result[Data], of=FilledFit):
         >>> bool(((lower < upper) == result.was_filled).all())
         True
         """
-        fit, width = self.fit, NormalDist().inv_cdf((1 + level) / 2)
-
-        def bound(name: str, sign: int) -> Data:
-            ends, long_name = [], f"{name} bound of the {level:.4g} interval"
-            for part, filled, error, limits in zip(
-                fit.layout.parts,
-                fit.need_field().filled,
-                fit.errors(),
-                fit.pipeline.bounds,
-                strict=True,
-            ):
-                ends.append(shifted(filled, sign * width * error, part.log, limits))
-                ends[-1].attrs = describe(long_name, "{}", part.attrs.get("units"))
-            return fit.layout.wrap(tuple(ends), name, fresh=True)
-
-        return bound("lower", -1), bound("upper", 1)
+        fit, layout = self.fit, self.fit.layout
+        pairs = zip(layout.parts, fit.pipeline.bounds, strict=True)
+        moves = [partial(shifted, log=part.log, limits=limits) for part, limits in pairs]
+        lower, upper = interval_ends(level, fit.need_field().filled, fit.errors(), moves)
+        return layout.wrap(lower, "lower", fresh=True), layout.wrap(upper, "upper", fresh=True)
 
     @checked()
     def sample(self, size: int = 10, seed: int = 0) -> Data:

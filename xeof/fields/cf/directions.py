@@ -18,6 +18,8 @@ ROUNDING = 1e-4
 """In turns."""
 UNIFORM = math.pi**2 / 3
 """The variance of the error of a direction about which nothing is known."""
+WIDEST = 0.4999
+"""In turns, on either side: an interval of a full turn would have equal ends, like one of none."""
 
 
 def full_turn(variable: xr.DataArray) -> float | None:
@@ -106,6 +108,10 @@ class Direction(NamedTuple):
         """`angles + change`. Those that do not move are untouched."""
         own = self.wrapped(angles + change).where(abs(change) > 0, angles)
         return xr.Variable(own.dims, own.data, self.attrs)
+
+    def bound(self, angles: xr.Variable, change: xr.Variable) -> xr.Variable:
+        """`moved`, to one end of an interval."""
+        return self.moved(angles, change.clip(-WIDEST * self.turn, WIDEST * self.turn))
 
     def spread(self, squares: Any) -> Any:
         """The standard error of an angle whose vector misses by this mean square.

@@ -18,8 +18,6 @@ from xeof.parameters import Data
 from xeof.results import Facts
 
 MEANS = ("value", "error", "independent_error")
-WIDEST = 0.4999
-"""In turns, on either side: an interval of a full turn would have equal ends, like one of none."""
 
 
 class DirectedResult(FilledResult[Data], of=DirectedFit):
@@ -66,7 +64,7 @@ class DirectedResult(FilledResult[Data], of=DirectedFit):
 
         def bound(vectors: Any, sign: int) -> Data:
             def end(own: Direction, like: xr.Variable, angles: xr.Variable, spread: Any) -> Any:
-                found = own.moved(angles, sign * (width * spread).clip(max=WIDEST * own.turn))
+                found = own.bound(angles, sign * width * spread)
                 found.attrs = like.attrs | {"units": own.units}
                 return found
 

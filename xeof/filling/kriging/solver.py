@@ -1,7 +1,7 @@
 """Kriging of a tile, by iteration in the basis that makes its covariance diagonal."""
 
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import pairwise
 
 import numpy as np
@@ -59,7 +59,7 @@ def krige(
     largest = float(np.vdot(spectrum, spectrum) / spectrum.sum())
     noises = schedule.noises(largest, 1 / float(np.mean(1 / spectrum)))
     vectors = {axis: own[1] for axis, own in enumerate(bases) if own is not None}
-    wiener = _Wiener.of(vectors, spectrum, schedule.level_gain)
+    wiener = partial(_wiener, vectors, spectrum, schedule.level_gain)
     # A few images at a time stay in a processor's cache through all the steps.
     pieces = min(len(values), 1 + values.size // CACHED_VALUES)
     inertia = (1 - seen) * np.float32(schedule.inertia)
@@ -98,37 +98,27 @@ def _advance(
     target += estimate
 
 
-@dataclass(frozen=True)
-class _Wiener:
-    """The filter S / (S + v)."""
+def _wiener(
+    vectors: dict[int, Array], spectrum: Array, flat: float, values: Array, noise: float
+) -> Array:
+    """Filter by S / (S + v). `values` may have an axis of unrelated stacks after the first."""
 
-    vectors: dict[int, Array]
-    spectrum: Array
-    edges: tuple[Array, ...]
-    """The spectrum along each axis, and last that of the finest scale."""
-    flat: float
+    def gain(variances: Array) -> Array:
+        return variances / (variances + noise)
 
-    @classmethod
-    def of(cls, vectors: dict[int, Array], spectrum: Array, flat: float) -> _Wiener:
-        edges = spectrum[:, 0, 0], spectrum[0, :, 0], spectrum[0, 0], spectrum[-1, -1, -1:]
-        return cls(vectors, spectrum, edges, flat)
-
-    def __call__(self, values: Array, noise: float) -> Array:
-        def gain(variances: Array) -> Array:
-            return variances / (variances + noise)
-
-        *edges, (level,) = map(gain, self.edges)
-        counts = [max(1, int(np.sum(edge > level + self.flat))) for edge in edges]
-        order = sorted(self.vectors, key=lambda axis: counts[axis] / len(edges[axis]))
-        filtered = values
-        for axis in order:
-            filtered = along(self.vectors[axis][:, : counts[axis]].T, filtered, axis)
-        gains = gain(self.spectrum[: counts[0], : counts[1], : counts[2]]) - level
-        filtered = filtered * (gains if values.ndim == 3 else gains[:, None])
-        for axis in reversed(order):
-            filtered = along(self.vectors[axis][:, : counts[axis]], filtered, axis)
-        filtered += level * values
-        return filtered
+    level = gain(spectrum[-1, -1, -1])
+    edges = spectrum[:, 0, 0], spectrum[0, :, 0], spectrum[0, 0]
+    counts = [max(1, int(np.sum(gain(edge) > level + flat))) for edge in edges]
+    order = sorted(vectors, key=lambda axis: counts[axis] / len(edges[axis]))
+    filtered = values
+    for axis in order:
+        filtered = along(vectors[axis][:, : counts[axis]].T, filtered, axis)
+    gains = gain(spectrum[: counts[0], : counts[1], : counts[2]]) - level
+    filtered = filtered * (gains if values.ndim == 3 else gains[:, None])
+    for axis in reversed(order):
+        filtered = along(vectors[axis][:, : counts[axis]], filtered, axis)
+    filtered += level * values
+    return filtered
 
 
 @lru_cache(64)

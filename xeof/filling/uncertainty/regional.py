@@ -1,7 +1,8 @@
 """What needs the correlation of a fill's errors: ensembles, and the errors of regional means."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
+from statistics import NormalDist
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ import xarray as xr
 
 from xeof.engine import Array, PerValue, blend
 from xeof.fields.grid import align
-from xeof.fields.labels import describe
+from xeof.fields.labels import Maps, describe
 from xeof.fields.samples import Samples
 from xeof.filling.lowrank.stage import Limits, clip
 from xeof.filling.tiles.lattice import Lattice
@@ -65,6 +66,19 @@ def shifted(filled: xr.Variable, change: xr.Variable, log: bool, limits: Limits)
     change = change.fillna(0)
     moved: Any = filled * np.exp(change) if log else filled + change
     return clip(moved, limits).where(change != 0, filled)
+
+
+def interval_ends(
+    level: float, filled: Maps, errors: Maps, moves: Sequence[Callable[..., xr.Variable]]
+) -> Iterator[Maps]:
+    """The lower and then the upper bounds. Each variable has its own `move(filled, change)`."""
+    width = NormalDist().inv_cdf((1 + level) / 2)
+    for name, sign in (("lower", -1), ("upper", 1)):
+        ends, long_name = [], f"{name} bound of the {level:.4g} interval"
+        for own, error, move in zip(filled, errors, moves, strict=True):
+            ends.append(move(own, sign * width * error))
+            ends[-1].attrs = describe(long_name, "{}", own.attrs.get("units"))
+        yield tuple(ends)
 
 
 def region_weights(weights: Any, area: xr.DataArray, name: Hashable) -> xr.Variable:

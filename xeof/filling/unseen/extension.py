@@ -68,7 +68,8 @@ class Extension:
             return None
         departures = _departures(part, filled, plane)[0]
         size = (masked(departures, part.analysed) ** 2).mean([*layout.samples.dims, *plane]) ** 0.5
-        unit = size.compute().where(size > 0, 1.0)
+        size = size.compute()
+        unit = size.where(size > 0, 1.0)
         cells.attrs, unit.attrs = attrs, part.described("typical departure of {} within an image")
         pieces = _pieces(lattice, cells, departures / unit, seen * unit)
         tiles = [piece.tile for piece in pieces]

@@ -2,18 +2,18 @@
 
 from collections.abc import Hashable
 from dataclasses import dataclass
-from statistics import NormalDist
+from functools import partial
 from typing import Any, ClassVar, cast
 
 import xarray as xr
 
 from xeof.fields import cf
-from xeof.fields.labels import Maps, describe, unused
+from xeof.fields.labels import Maps, unused
 from xeof.fields.layout import Layout, Part
 from xeof.fields.loading import Field
 from xeof.filling.lowrank.stage import limits_of
 from xeof.filling.uncertainty.errors import described
-from xeof.filling.uncertainty.regional import shifted
+from xeof.filling.uncertainty.regional import interval_ends, shifted
 from xeof.filling.unseen.extension import Extension
 from xeof.filling.unseen.holes import unseen_cells
 from xeof.modes.applying import as_angles, keep_unfilled
@@ -21,9 +21,6 @@ from xeof.parameters import Data, checked
 from xeof.plots.filling import snapshot
 from xeof.records import Fit, Later
 from xeof.results import BaseResult, Facts, reading_facts
-
-WIDEST = 0.4999
-"""In turns, on either side of a direction."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -121,23 +118,15 @@ class FilledImage[Data: (xr.DataArray, xr.Dataset)](BaseResult, of=ImageFit):
         >>> bool(((lower < upper) == result.was_filled).all())
         True
         """
-        fit, width = self.fit, NormalDist().inv_cdf((1 + level) / 2)
-
-        def bound(name: str, sign: int) -> Data:
-            ends, long_name = [], f"{name} bound of the {level:.4g} interval"
-            for part, filled, error in zip(
-                fit.layout.parts, fit.filled, fit.error.value, strict=True
-            ):
-                if own := part.direction:
-                    ends.append(
-                        own.moved(filled, sign * (width * error).clip(max=WIDEST * own.turn))
-                    )
-                else:
-                    ends.append(shifted(filled, sign * width * error, part.log, limits_of(part)))
-                ends[-1].attrs = describe(long_name, "{}", filled.attrs.get("units"))
-            return self._labelled(tuple(ends), name)
-
-        return bound("lower", -1), bound("upper", 1)
+        fit = self.fit
+        moves = [
+            part.direction.bound
+            if part.direction
+            else partial(shifted, log=part.log, limits=limits_of(part))
+            for part in fit.layout.parts
+        ]
+        lower, upper = interval_ends(level, fit.filled, fit.error.value, moves)
+        return self._labelled(lower, "lower"), self._labelled(upper, "upper")
 
     def plot(self, **style: Any) -> Any:
         """The figure of `xeof.plots.snapshot`, with its keywords."""
@@ -161,13 +150,12 @@ def with_one_sample(data: Any, dim: Any) -> Any:
     """A map that has no sample dimension, as a record of one image. Anything else is unchanged."""
     if dim is not None or not isinstance(data, xr.DataArray | xr.Dataset):
         return data
-    given, data = data, data
     dated = [name for name, own in data.coords.items() if not own.ndim and cf.holds_dates(own)]
     is_map = all(
         cf.find(axis, data, list(data.dims)) is not None for axis in ("latitude", "longitude")
     )
     if cf.sample_candidates(data) or not (dated or (is_map and len(data.dims) <= 2)):
-        return given
+        return data
     name = "time" if "time" in data.coords and not data["time"].ndim else None
     name = name or (str(dated[0]) if dated else unused("time", {*data.dims, *data.coords}))
-    return given.expand_dims(name)
+    return data.expand_dims(name)
