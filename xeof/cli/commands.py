@@ -14,7 +14,7 @@ from xeof.cli.messages import Program
 
 FITTING_OPTIONS = (
     *("n", "log", "log_var", "anomaly", "base_period", "detrend", "standardize", "no_weights"),
-    *("save_model", "min_coverage", "max_gap", "domain"),
+    *("save_model", "min_coverage", "max_gap", "device", "domain"),
 )
 EVERYWHERE = "all"
 COUPLED, WAVES = ("mca", "cca"), ("hilbert", "extended", "pop")
@@ -63,6 +63,7 @@ def main() -> None:
     metavar="STEPS|TIME",
     help="Leave unfilled the gaps longer than this, such as 5 or 10D.",
 )
+@shared.device
 @shared.running
 def fill(paths: Sequence[str], **options: Any) -> None:
     """Fill the gaps in IN.
@@ -86,7 +87,7 @@ def fill(paths: Sequence[str], **options: Any) -> None:
         return
     domain: Any = everywhere or source.domain or None
     result = xeof.fill(
-        source.data, options["n"], domain=domain, **job.keywords(), progress=job.progress
+        job.data, options["n"], domain=domain, **job.keywords(), progress=job.progress
     )
     job.summarize(result)
     job.write(source.filled(result))
@@ -112,6 +113,7 @@ def fill(paths: Sequence[str], **options: Any) -> None:
 @shared.analysis
 @shared.preparation
 @shared.filling
+@shared.device
 @shared.running
 def eofs(paths: Sequence[str], method: str | None, **options: Any) -> None:
     """Write the EOFs of IN to OUT.
@@ -120,6 +122,8 @@ def eofs(paths: Sequence[str], method: str | None, **options: Any) -> None:
     """
     if method in ("pca", "lseof", "rseof"):
         refuse(options, FILLING_OPTIONS, f"on {method}")
+    if method not in (None, "pca", "dineof", "classic"):
+        refuse(options, ["device"], f"on {method}")
     if method in (*COUPLED, *WAVES):
         refuse(options, ["bounds", *["clouds"] * (method in COUPLED)], f"on {method}")
     for key, methods in OWN_OPTIONS.items():
@@ -131,7 +135,7 @@ def eofs(paths: Sequence[str], method: str | None, **options: Any) -> None:
     if options["season"] or options["by"]:
         refuse(options, ["clouds"], "with --season or --by")
     job = Job(paths, options)
-    fields, given = job.pair() if method in COUPLED else ([job.source.data], job.keywords())
+    fields, given = job.pair() if method in COUPLED else ([job.data], job.keywords())
     given |= {} if method == "pca" else {"progress": job.progress}
     given |= {key: options[key] for key in ("n_pcs", "padding", "lags") if options[key]}
     given |= {"padding": None} if options["padding"] == "none" else {}

@@ -13,7 +13,7 @@ import xarray as xr
 
 import xeof
 from xeof.cli.messages import flag, spell
-from xeof.files import Input, check_outputs, read_clouds, read_input, replacing
+from xeof.files import Input, check_outputs, need_gpu, read_clouds, read_input, replacing
 
 CONNECT_SECONDS = 10
 READING = ("dim", "box", "period", "keep", "grid", "missing_value", "valid_range")
@@ -33,6 +33,8 @@ class Job:
     ) -> None:
         if writes and len(paths) < 2:
             raise click.UsageError("Give an input and an output, as in sst.nc out.nc.")
+        if options.get("device") and options["scheduler"]:
+            refuse(options, ["device"], "with --scheduler")
         self.context, self.options = click.get_current_context(), options
         inputs = paths[:-1] if writes else paths
         self.output = Path(paths[-1]).expanduser() if writes else None
@@ -54,10 +56,17 @@ class Job:
             from distributed import Client
 
             self.context.with_resource(Client(options["scheduler"], timeout=CONNECT_SECONDS))
-        self.inputs = inputs
+        self.inputs, self.on_gpu = inputs, options.get("device") == "cuda"
+        if self.on_gpu:
+            need_gpu()
         self.source = self.read(
             inputs, var=options["var"], mask=options["mask"], model=self.model, **reading
         )
+
+    @property
+    def data(self) -> Any:
+        """The input, where it is to be fitted."""
+        return self.source.on_gpu() if self.on_gpu else self.source.data
 
     @property
     def progress(self) -> bool | None:

@@ -165,6 +165,12 @@ dynamics = _together(
     option("--lags", type=click.IntRange(min=1), help="The lags of extended. By default 10."),
 )
 
+device = option(
+    "--device",
+    type=click.Choice(["cpu", "cuda"]),
+    help="Where to fit. By default cpu. cuda is an NVIDIA GPU, and needs CuPy.",
+)
+
 running = _together(
     option("--plot", type=PATH, metavar="FILE", help="Save a figure, such as a .png or .pdf."),
     option("--overwrite", is_flag=True, help="Replace outputs that exist. Never an input."),

@@ -1,4 +1,4 @@
-"""A (sample x cell) matrix held as blocks of cells, in memory, on disk or on a cluster."""
+"""A (sample x cell) matrix as blocks of cells, in memory, on disk, on a cluster or on a GPU."""
 
 import math
 from collections.abc import Sequence
@@ -11,6 +11,7 @@ import numpy as np
 
 import xeof.engine.cluster as cluster
 from xeof.engine.chunks import Chunks, Region, edges_of, gather, is_lazy, regions_of, slab_chunks
+from xeof.engine.device import is_portable, on_device, portable, to_device, to_host
 from xeof.engine.kernels import (
     Array,
     Kernel,
@@ -22,6 +23,7 @@ from xeof.engine.kernels import (
     count_slices,
     even_ranges,
     run_program,
+    slices_of,
 )
 from xeof.engine.resources import cluster_client, local_threads, place_for
 from xeof.engine.scratch import Mosaic, spill
@@ -78,17 +80,17 @@ class Blocks:
     def load(
         cls, kernel: Kernel, fields: Sequence[Any], n_sample_axes: int
     ) -> tuple[Blocks, Partial]:
-        """Read NumPy or dask arrays of one shape, (*sample, *space), exactly once.
+        """Read NumPy, dask or CuPy arrays of one shape, (*sample, *space), exactly once.
 
         `kernel(*matrices)` gets the same cells of each field. It returns the block to keep, which
-        may have fewer cells, and a `Partial`. Blocks stay on the cluster if there is one, else in
-        memory if they fit, else in scratch storage.
+        may have fewer cells, and a `Partial`. Blocks on a GPU stay there. Others stay on the
+        cluster if there is one, else in memory if they fit, else in scratch storage.
         """
         n_samples = math.prod(fields[0].shape[:n_sample_axes])
         read, lazy = partial(_load, kernel, n_samples), is_lazy(fields[0])
         place = place_for(sum(field.nbytes for field in fields)) if lazy else "memory"
         task_bytes = SCRATCH_BLOCK_VALUES * fields[0].itemsize * (place == "scratch")
-        threads = local_threads(task_bytes) if lazy else None
+        threads = local_threads(task_bytes) if lazy else 1 if on_device(fields[0]) else None
         client = cluster_client() if place == "cluster" else None
         if place == "memory":
             parts, reports = _load_in_memory(read, list(map(gather, fields)), n_samples, threads)
@@ -115,6 +117,10 @@ class Blocks:
 
     def map(self, kernel: Kernel, /, **operands: Any) -> Partial:
         """Run a kernel on every block, in one round trip, and reduce in a fixed order."""
+        return to_host(self.map_in_place(kernel, **operands))
+
+    def map_in_place(self, kernel: Kernel, /, **operands: Any) -> Partial:
+        """`map`, but `cells` that a GPU made stay there."""
         per_cell: list[Any] = []
 
         def bind(operand: Any) -> Any:
@@ -125,6 +131,12 @@ class Blocks:
 
         steps = self.then(kernel, **operands).steps
         program = [(step, {k: bind(v) for k, v in given.items()}) for step, given in steps]
+        if not any(map(on_device, self.parts)):
+            per_cell = to_host(per_cell)
+        elif all(is_portable(step) for step, _ in steps):
+            per_cell, program = to_device((per_cell, program))
+        else:
+            return self._on_host().map(kernel, **operands)
         edges = pairwise(accumulate(self.widths, initial=0))
         by_block = [[values[start:stop] for values in per_cell] for start, stop in edges]
         if self.client:
@@ -136,6 +148,12 @@ class Blocks:
 
         jobs = list(zip(self.parts, by_block, strict=True))
         return combine(thread_map(run, jobs, self.threads))
+
+    def _on_host(self) -> Blocks:
+        """A copy in memory, for kernels that are not portable."""
+        return replace(
+            Blocks.join([Blocks.split(to_host(p)) for p in self.parts]), steps=self.steps
+        )
 
     def take(self, cells: Array) -> Array:
         """Bring the columns `cells`, which are distinct, into memory, in the order given."""
@@ -158,6 +176,7 @@ def scratch_slabs(shape: tuple[int, ...], n_sample_axes: int) -> Chunks:
     return slab_chunks(shape, n_sample_axes, SCRATCH_BLOCK_VALUES)
 
 
+@portable
 def _take(block: Array, chosen: Array) -> Partial:
     return Partial(cells=(block[:, chosen].T,))
 
@@ -165,14 +184,15 @@ def _take(block: Array, chosen: Array) -> Partial:
 def _load(kernel: Kernel, n_samples: int, *fields: Array) -> tuple[Array, tuple[int, Partial]]:
     with single_threaded_blas():
         block, report = kernel(*(field.reshape(n_samples, -1) for field in fields))
-    return block, (block.shape[1], report)
+    return block, (block.shape[1], to_host(report))
 
 
 def _load_in_memory(
     read: Kernel, fields: Sequence[Any], n_samples: int, threads: int | None
 ) -> tuple[Any, ...]:
-    matrices = [np.asarray(field).reshape(n_samples, -1) for field in fields]
-    ranges = thread_ranges(*matrices[0].shape)
+    matrices = [field.reshape(n_samples, -1) for field in fields]
+    first = matrices[0]
+    ranges = slices_of(first) if on_device(first) else thread_ranges(*first.shape)
     loaded = thread_map(lambda cells: read(*(m[:, cells] for m in matrices)), ranges, threads)
     return tuple(zip(*loaded, strict=True))
 

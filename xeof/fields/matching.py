@@ -11,6 +11,7 @@ import xarray as xr
 from xeof.engine import Blocks
 from xeof.fields import cf
 from xeof.fields.cf.dates import middle_name
+from xeof.fields.devices import is_on_device
 from xeof.fields.grid import Placing, align, place, shuffles
 from xeof.fields.interpreting import located, own_coords, reshaped
 from xeof.fields.labels import Labels, SomeMaps
@@ -31,6 +32,8 @@ class Matched(Images):
     given: tuple[xr.DataArray, ...]
     """Each variable as it came."""
     placings: tuple[Placing, ...]
+    device: bool = False
+    """Whether they came from a GPU, to which a fill of them then returns."""
 
     def restore(self, number: int, variable: xr.Variable) -> xr.DataArray:
         """An array on the grid of one part, with the new data's dimensions, order and labels.
@@ -59,7 +62,8 @@ def match(
     for `load_field`.
     """
     variables = variables_for(fit, other)
-    return match_each(fit, variables, masks_of(mask, variables, other), hidden, fills)
+    matched = match_each(fit, variables, masks_of(mask, variables, other), hidden, fills)
+    return replace(matched, device=is_on_device(other))
 
 
 def match_each(
@@ -103,7 +107,9 @@ def match_each(
         readings.append(replace(reading, source=replace(reading.source, mask=inside)))
         placings.append(placing)
         chunks = dict(placed.variable.chunksizes) or None
-        parts.append(replace(part, dims=placed.dims, dtype=placed.dtype.name, chunks=chunks))
+        parts.append(
+            replace(part, dims=placed.dims, dtype=placed.dtype.name, chunks=chunks, device=False)
+        )
     layout = replace(fit.with_coords({}, fit.samples.dims), samples=samples, parts=tuple(parts))
     sources, values = tuple(own.source for own in readings), [own.values for own in readings]
     return Matched(layout, sources, Blocks.join(values), tuple(given), tuple(placings))

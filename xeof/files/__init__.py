@@ -1,5 +1,6 @@
 """Files as their producers wrote them, read into labelled arrays, and outputs that match them."""
 
+from xeof.engine.device import need_gpu
 from xeof.files.fortran import read_clouds, read_gher, read_mask
 from xeof.files.inputs import Input, read_input
 from xeof.files.joining import open_files
@@ -9,6 +10,7 @@ from xeof.files.writing import replacing
 __all__ = [
     "Input",
     "check_outputs",
+    "need_gpu",
     "open_files",
     "read_clouds",
     "read_gher",

@@ -1,16 +1,18 @@
 """From files to the data of a call, and from its result to a file that matches them."""
 
 from collections.abc import Hashable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
+from xeof.engine.device import need_room
 from xeof.fields import cf
 from xeof.fields.cf.rules import CHOSEN, DERIVED
 from xeof.fields.cf.variables import described_by
+from xeof.fields.devices import sent
 from xeof.fields.interpreting import own_coords
 from xeof.fields.labels import applied_members
 from xeof.fields.loading import boolean, masked
@@ -45,6 +47,12 @@ class Input:
     def data(self) -> Any:
         """The variable, or a Dataset if there are several or the model is of one."""
         return self.record[self.names if self.as_dataset else self.names[0]]
+
+    def on_gpu(self) -> Any:
+        """`data` on the GPU, or a ValueError with the sizes if they do not fit."""
+        need_room(sum(self.record[name].nbytes for name in self.names), 1)
+        record = self.record.assign({name: sent(self.record[name]) for name in self.names})
+        return replace(self, record=record).data
 
     @property
     def visible(self) -> Any:

@@ -108,7 +108,11 @@ def eofs(data: Data, n: float | None = None, **keywords: Unpack[FillKeywords]) -
     """
     field = _loaded(data, keywords)
     if field.is_complete:
-        return pca_of(load_field(data, keywords) if _has_directions(field) else field, n, keywords)
+        return pca_of(
+            load_field(data, keywords, portable=True) if _has_directions(field) else field,
+            n,
+            keywords,
+        )
     return _filled(field, n, DINEOF, keywords)
 
 
@@ -126,7 +130,7 @@ def _has_directions(field: Field) -> bool:
 
 
 def _loaded(data: Any, keywords: FillKeywords, fewest: int = 2) -> Field:
-    field = load_field(data, keywords, fewest, fills=True)
+    field = load_field(data, keywords, fewest, fills=True, portable=True)
     if is_dict(data) and not keywords.get("season"):
         for name in (own for own in field.layout.names if field.data[own].size < data[own].size):
             text = (

@@ -1,6 +1,6 @@
 """The stages of a fill together, and the fields that they make tile by tile."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -8,12 +8,13 @@ import numpy as np
 import xarray as xr
 
 from xeof.engine import Array, Blocks, PerCell, PerSample, PerValue, blend, hold
+from xeof.engine.device import is_portable
 from xeof.engine.tiles import Tiles, Window
 from xeof.fields.labels import Maps
 from xeof.fields.layout import Layout, Part
 from xeof.fields.loading import Images, load_blocks
 from xeof.filling.lowrank.stage import Limits, LowRank
-from xeof.filling.stages import Stages
+from xeof.filling.stages import Stage, Stages
 from xeof.filling.tiles.geometry import Geometry, Tiling
 from xeof.filling.tiles.lattice import Lattice
 from xeof.filling.tiles.tile import Tile
@@ -34,7 +35,7 @@ class Pipeline:
         for part, source, stages in zip(layout.parts, images.sources, self.stages, strict=True):
             observed, limits, added = source.observed, self.bounds[part.number], None
             for stage in (stage for stage in stages if stage.is_kept):
-                own = self.on_tiles(layout, part, observed, stage.predict, stage.tiles, added)
+                own = self.on_tiles(layout, part, observed, _Correct(stage), stage.tiles, added)
                 added = own if added is None else added + own
                 added = added.copy(data=hold(added.data)) if reused else added
             fields.append(self.lowrank.predict(layout.samples, part, observed, limits, added))
@@ -61,7 +62,7 @@ class Pipeline:
     ) -> xr.Variable:
         """The blend of `work(tile, **operands)` over one variable's tiles."""
         lowrank, lattice = self.lowrank, Lattice.of(layout, part, self.tiling)
-        maps = lattice.maps(lowrank.maps[part.number]).copy()
+        maps = part.placed(lattice.maps(lowrank.maps[part.number])).copy()
         # A constant cell has no loadings. It keeps its value, and says nothing of its neighbours.
         maps[~maps[..., lowrank.n_fixed :].any(axis=-1)] = np.nan
         operands |= {
@@ -76,12 +77,34 @@ class Pipeline:
 
 
 @dataclass(frozen=True)
+class _Correct:
+    stage: Stage
+
+    @property
+    def is_portable(self) -> bool:
+        return self.stage.is_portable
+
+    def __call__(self, tile: Tile) -> Array:
+        return self.stage.predict(tile)
+
+
+@dataclass(frozen=True)
 class _OnTile:
     work: Callable[..., Array]
     geometry: Geometry
     n_fixed: int
     unit: float
     log: bool
+
+    @property
+    def is_portable(self) -> bool:
+        return is_portable(self.work)
+
+    def likeness(self, windows: Sequence[Window]) -> Hashable:
+        """Tiles may be stacked if their cells are spaced alike."""
+        return tuple(
+            None if p is None else p.tobytes() for p in self.geometry.positions(windows)[1:]
+        )
 
     def __call__(
         self,

@@ -6,6 +6,7 @@ from typing import Self
 
 import xarray as xr
 
+from xeof.fields.devices import sent
 from xeof.fields.labels import unused
 from xeof.files.raw import PathLike
 from xeof.filling.fit import FilledFit
@@ -113,7 +114,8 @@ class FilledResult(Result[Data], of=FilledFit):
         for part, limits in zip(layout.parts, self.fit.pipeline.bounds, strict=True):
             field = self.fit.uncertain(part)
             draws = [draw(field, limits, seed, member) for member in range(size)]
-            ensembles.append(xr.Variable.concat(draws, dim))
+            ensemble = xr.Variable.concat(draws, dim)
+            ensembles.append(sent(ensemble) if part.device else ensemble)
             ensembles[-1].attrs = dict(field.filled.attrs)
         return layout.wrap(tuple(ensembles), fresh=True)
 

@@ -70,6 +70,8 @@ class Stage(ABC):
     """Its fields are saved with the model, and must hold every number that `predict` uses."""
 
     kind: ClassVar[str]
+    is_portable: ClassVar[bool] = False
+    """Whether `predict` takes a stack of tiles on a GPU."""
     gain: float | None = field(default=None, kw_only=True)
     """The share by which it lowered the error at the held-out values."""
 

@@ -10,7 +10,7 @@ from typing import Self
 
 import numpy as np
 
-from xeof.engine import Array, Blocks
+from xeof.engine import Array, Blocks, to_host
 from xeof.fields.anomalies import Anomalies, filtered
 from xeof.fields.loading import Field
 from xeof.fields.sampling import sample_areas, sample_cells
@@ -47,7 +47,8 @@ class Gains:
         cells, factors, chosen = sample.cells, solution.factors, solution.fit.chosen
         filled, seen = anomalies.values.take(cells), ~np.isnan(field.values.take(cells))
         # With the cycles in it, a draw in a long gap returns to the season and not to the mean.
-        baseline = factors.series[:, : factors.n_fixed] @ factors.maps[cells, : factors.n_fixed].T
+        fixed = slice(factors.n_fixed)
+        baseline = factors.series[:, fixed] @ to_host(factors.maps[cells, fixed]).T
         scale = solution.scale[cells]
         draws = completions(
             (filled - baseline) / scale,

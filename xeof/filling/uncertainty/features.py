@@ -72,7 +72,7 @@ class Features:
 
         def unseen_modes(power: int) -> Array:
             share = (1 + self.clear_image * unknown.coverage.astype(np.float32)) ** -power
-            return share[:, None, None] * (modes**2).sum(axis=-1)
+            return expand(share[:, None], (modes**2).sum(axis=-1, keepdims=True))
 
         recipes: dict[str, Callable[[], Array]] = {
             "void near": lambda: void(self.near),
@@ -97,8 +97,8 @@ class Features:
 
 
 def _of_images(covariances: Array, modes: Array) -> Array:
-    pairs = pair_products(modes.reshape(-1, modes.shape[2]).T)
-    return (covariances @ pairs).reshape(-1, *modes.shape[:2])
+    pairs = pair_products(modes.reshape(-1, modes.shape[-1]).T)
+    return (covariances @ pairs).reshape(-1, *modes.shape[:-1])
 
 
 def _of_cells(unknown: Unknown, series: Array) -> Array:
