@@ -253,7 +253,9 @@ class _Decoder:
         if kinds := {vars(own)["kind"]: own for own in kinds_of(record)}:
             record = kinds[saved["kind"]]
         hints = saved_fields(record)
-        found = {name: self.decode(saved[name], hints[name]) for name in hints if name != "layout"}
+        # A field that a file's version did not yet have takes its default.
+        names = (hints.keys() & saved.keys()) - {"layout"}
+        found = {name: self.decode(saved[name], hints[name]) for name in hints if name in names}
         if "layout" in hints:
             found["layout"] = self._labels(saved["layout"], hints["layout"] is Layout)
         return record(**found)

@@ -1,7 +1,7 @@
 """The record of a fill."""
 
 from collections.abc import Hashable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import xarray as xr
@@ -11,17 +11,14 @@ from xeof.fields.devices import fetched, next_to
 from xeof.fields.labels import Maps, SomeMaps
 from xeof.fields.layout import Part
 from xeof.fields.loading import Images, masked
-from xeof.fields.matching import match
 from xeof.filling.calibration import SingleImages
 from xeof.filling.lowrank.method import Filling
 from xeof.filling.pipeline import Pipeline
-from xeof.filling.support import Support, predict_new, supported
 from xeof.filling.tiles.lattice import Lattice
 from xeof.filling.uncertainty.correlation import Correlation
 from xeof.filling.uncertainty.regional import Uncertain
-from xeof.filling.unseen.extension import Extensions, with_their_errors
+from xeof.filling.unseen.extension import Extensions
 from xeof.filling.validation import Report
-from xeof.modes.applying import applied
 from xeof.modes.fit import ModesFit
 from xeof.records import Later
 
@@ -98,28 +95,6 @@ class FilledFit(ModesFit):
             self.error_correlation.value[part.number],
             self.pipeline.lowrank.units[part.number],
         )
-
-    def apply(self, new: Any, mask: Any) -> xr.Dataset:
-        """Run the pipeline on new images, as it was rehearsed for images with no neighbours."""
-        matched, alone = match(self.layout, new, mask, fills=True), self.single_images.value
-        lowrank = self.pipeline.lowrank.for_images(matched, self.layout.samples, alone.noise)
-        pipeline = replace(self.pipeline, lowrank=lowrank, stages=alone.stages)
-        layout = replace(matched.layout, samples=replace(matched.layout.samples, times=None))
-        images = Images(layout, matched.sources, matched.values)
-        supports = list(map(Support, self.min_coverage))
-        complete = predict_new(pipeline, images, self.extensions)
-        filled, flags = supported(images, complete, supports)
-        covariances = alone.covariances(lowrank, images)
-        errors = []
-        for part, source, model in zip(layout.parts, images.sources, alone.errors, strict=True):
-            observed, own = masked(source.observed, part.analysed), flags[part.number]
-            errors.append(
-                model.error(
-                    pipeline, layout, part, observed, own, images.coverage(part), covariances
-                )
-            )
-        error = with_their_errors(self.extensions, layout, filled, flags, tuple(errors))
-        return applied(matched, filled=filled, error=error, was_filled=flags)
 
 
 def observed_of(filled: Maps, was_filled: Maps, masks: SomeMaps, part: Part) -> xr.Variable:

@@ -9,6 +9,7 @@ import xarray as xr
 from xeof.fields.devices import sent
 from xeof.fields.labels import unused
 from xeof.files.raw import PathLike
+from xeof.filling.applying import apply_fill
 from xeof.filling.fit import FilledFit
 from xeof.filling.flow.maps import motion_of
 from xeof.filling.uncertainty.outliers import score
@@ -170,7 +171,7 @@ class FilledResult(Result[Data], of=FilledFit):
             masks[-1].attrs = {"long_name": f"whether the outlier score is above {threshold}"}
         return layout.table({"score": tuple(scores), "mask": tuple(masks)}, fresh=True)
 
-    def apply(self, new: Data, mask: Mask = None) -> xr.Dataset:
+    def apply(self, new: Data, mask: Mask = None, *, history: Data | None = None) -> xr.Dataset:
         """Fill new images with the fitted model, which stays as it is.
 
         Each image is filled on its own, so its values never depend on those that come with it.
@@ -183,7 +184,7 @@ class FilledResult(Result[Data], of=FilledFit):
         >>> int(field[:90].eof.dineof(6).apply(field[95])["filled"].count())
         50
         """
-        return self.fit.apply(new, mask)
+        return apply_fill(self.fit, new, mask, history)
 
     @checked()
     def to_netcdf(self, path: PathLike, field: bool = True) -> None:
