@@ -254,8 +254,8 @@ class _Decoder:
             record = kinds[saved["kind"]]
         hints = saved_fields(record)
         # A field that a file's version did not yet have takes its default.
-        names = (hints.keys() & saved.keys()) - {"layout"}
-        found = {name: self.decode(saved[name], hints[name]) for name in hints if name in names}
+        known = (hints.keys() & saved.keys()) - {"layout"}
+        found = {name: self.decode(saved[name], hints[name]) for name in hints if name in known}
         if "layout" in hints:
             found["layout"] = self._labels(saved["layout"], hints["layout"] is Layout)
         return record(**found)
