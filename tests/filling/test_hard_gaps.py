@@ -191,6 +191,21 @@ def test_ensembles_have_the_observed_texture_in_gaps_of_any_size():
         assert np.sqrt(own.mean() / observed) == pytest.approx(1, abs=0.3)
 
 
+@pytest.mark.parametrize("noise", [0, 0.1])
+def test_ensembles_do_not_inherit_the_speckle_of_a_fill(noise):
+    """Ragged clouds give neighbours different loadings, so `filled` itself is rough."""
+    rng, shape = np.random.default_rng(6), (30, 28, 28)
+    truth = grid(smooth_noise(rng, shape, (1, 4, 4)) + noise * rng.standard_normal(shape))
+    ragged = smooth_noise(rng, shape, (0, 5, 5)) + 0.3 * rng.standard_normal(shape) > 0.1
+    result = truth.where(~ragged).eof.dineof()
+    member = result.sample(1)[0]
+    assert (member == truth).values[~ragged].all()
+    for dim in ("lat", "lon"):
+        for order in (1, 2):
+            drawn, real = (own.diff(dim, order).std() for own in (member, truth))
+            assert drawn / real == pytest.approx(1, abs=0.2)
+
+
 @FILLERS
 def test_ensembles_keep_their_spread_and_the_steps_that_are_always_there(filler):
     rng, shape = np.random.default_rng(5), (40, 20, 20)

@@ -115,7 +115,8 @@ def _draw_maps(
 ) -> tuple[Array, _Factors]:
     """Each cell's mean, and the factors with new maps."""
     basis = np.hstack([np.ones_like(noisy[:, :1]), factors.series])
-    ridge = 1 / np.append(1, np.maximum((factors.maps**2).mean(axis=1), LEAST_VARIANCE))
+    prior = np.maximum((factors.maps**2).mean(axis=1), LEAST_VARIANCE)
+    ridge = 1 / np.concatenate([[1.0], prior])
     # The prior's noise is projected from the data's space, so a mode's sign cannot change a draw.
     pull = np.sqrt(ridge / len(basis), dtype=np.float32)[:, None] * (basis.T @ white)
     rhs = basis.T @ (noisy * seen) / noise + pull

@@ -33,10 +33,13 @@ class Uncertain:
     unit: float
     """The size of a typical anomaly."""
 
+    def relative_error(self) -> Array:
+        """On the lattice, in typical anomalies."""
+        return self.lattice.field((self.error.fillna(0) / self.unit).astype(np.float32))
+
     def parts(self) -> Iterator[tuple[Mixture, Any]]:
         """Each mixture of the correlation, and its amplitude at each value of the lattice."""
-        relative = self.lattice.field((self.error.fillna(0) / self.unit).astype(np.float32))
-        return self.correlation.parts(self.coverage, relative**2)
+        return self.correlation.parts(self.coverage, self.relative_error() ** 2)
 
 
 def draw(field: Uncertain, limits: Limits, seed: int, member: int) -> xr.Variable:
@@ -55,6 +58,7 @@ def draw(field: Uncertain, limits: Limits, seed: int, member: int) -> xr.Variabl
             "geometry": lattice.geometry,
             "values": PerValue(lattice.field(whole / field.unit, np.nan)),
             "noise": PerValue(lattice.field((change.fillna(0) / field.unit).astype(np.float32))),
+            "error": PerValue(field.relative_error()),
         }
         joined = lattice.variable(blend(lattice.geometry.tiles(), correlation.seams, operands))
         change = change + joined.astype(change.dtype) * field.unit

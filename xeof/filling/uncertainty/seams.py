@@ -8,6 +8,7 @@ import numpy as np
 from xeof.engine import Array
 from xeof.engine.tiles import Window
 from xeof.filling.tiles.geometry import Geometry
+from xeof.filling.uncertainty.speckle import Speckle
 
 Pair = Sequence[tuple[slice, ...]]
 """The slices of some cells, and of their neighbours on one side."""
@@ -22,19 +23,34 @@ class Seams:
     """The tile's steps count as this many of those between any two cells."""
     trust: float = 0.2
     """What a step inside a gap counts for, beside an observed one."""
+    speckle: Speckle | None = None
 
     def __call__(
-        self, windows: Sequence[Window], geometry: Geometry, values: Array, noise: Array
+        self,
+        windows: Sequence[Window],
+        geometry: Geometry,
+        values: Array,
+        noise: Array,
+        error: Array,
     ) -> Array:
-        """What to add to a tile's `values`, of which `noise` was drawn, and is 0 where observed.
+        """What to add to a tile's `values`. Their `noise` and `error` are 0 where observed."""
+        positions = geometry.positions(windows)
+        axes = [axis for axis in (1, 2) if positions[axis] is not None]
+        change = self._joining(values, noise, axes)
+        if self.speckle is None:
+            return change
+        return change + self.speckle.removal(values + change, error, axes)
+
+    def _joining(self, values: Array, noise: Array, axes: Sequence[int]) -> Array:
+        """The change that removes the outlines.
 
         The steps across a gap's edge are spread into the gap by Jacobi sweeps of a screened Poisson
         equation. That is scaled to leave them as large as the same cells' steps at other times.
         The variance that it takes from the noise is put back, in a smooth form that is 0 at the
         edge. Cost: about 16 operations a sweep and value.
         """
-        known, positions = values == values, geometry.positions(windows)
-        drawn, axes = known & (noise != 0), [axis for axis in (1, 2) if positions[axis] is not None]
+        known = values == values
+        drawn = known & (noise != 0)
         pairs = [[(slice(None),) * axis + (s,) for s in np.s_[:-1, 1:]] for axis in axes]
         pairs += [pair[::-1] for pair in pairs]
         pull, links = np.zeros((2, *values.shape), np.float32)
@@ -88,4 +104,4 @@ def _restoring(before: Array, after: Array, more: Array) -> Array:
     return ((root - abs(cross)) / (own + 1e-300)).astype(np.float32)[:, None, None]
 
 
-SEAMS = Seams()
+SEAMS = Seams(speckle=Speckle())
