@@ -115,6 +115,12 @@ def match_each(
     return Matched(layout, sources, Blocks.join(values), tuple(given), tuple(placings))
 
 
+def samples_of(fit: Layout, variable: xr.DataArray) -> Samples:
+    """Those that `match_each` would find, without reading a value."""
+    placed, space = _on_grid(variable, fit, fit.parts[0])[0], fit.parts[0].space
+    return Samples.of(placed, [d for d in placed.dims if d not in space], fit.samples.infers_dates)
+
+
 def at_fitted_samples(fit: Layout, data: Any) -> Any:
     """`data` at the fit's samples, with the fit's labels for them."""
     data, dims = interpreted(data, fit), fit.samples.dims

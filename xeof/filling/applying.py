@@ -1,34 +1,117 @@
 """Fill new images with a fitted model."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import xarray as xr
 
+from xeof.engine import single_threaded_blas
+from xeof.fields.labels import Maps
 from xeof.fields.loading import Images, masked
-from xeof.fields.matching import match
+from xeof.fields.matching import Matched, match
 from xeof.filling.fit import FilledFit
+from xeof.filling.history.filter import TimeFilter
+from xeof.filling.history.model import WithHistory
+from xeof.filling.history.predicting import WindowPipeline
+from xeof.filling.history.reading import Timeline, read_history
+from xeof.filling.history.rehearsal import MEMORY
+from xeof.filling.lagged.stage import Lagged
+from xeof.filling.pipeline import Pipeline
 from xeof.filling.support import Support, predict_new, supported
+from xeof.filling.uncertainty.errors import ErrorModel
 from xeof.filling.unseen.extension import with_their_errors
 from xeof.modes.applying import applied
 
+Members = dict[str, Maps]
+
 
 def apply_fill(fit: FilledFit, new: Any, mask: Any, history: Any = None) -> xr.Dataset:
-    """Run the pipeline on new images, as it was rehearsed for images with no neighbours."""
-    matched, alone = match(fit.layout, new, mask, fills=True), fit.single_images.value
+    """Run the pipeline on new images, as it was rehearsed for them."""
+    matched = match(fit.layout, new, mask, fills=True)
+    if history is None:
+        return applied(matched, **_alone(fit, matched))
+    model = _with_history(fit)
+    timeline = read_history(fit.layout, matched, history, mask, model.memory.reach)
+    return applied(matched, **_after(fit, matched, model, timeline))
+
+
+def memory_of(fit: FilledFit) -> int:
+    """How many steps back a history can matter."""
+    return _with_history(fit).memory.reach
+
+
+def _alone(fit: FilledFit, matched: Matched) -> Members:
+    alone, images = fit.single_images.value, _unordered(matched)
     lowrank = fit.pipeline.lowrank.for_images(matched, fit.layout.samples, alone.noise)
     pipeline = replace(fit.pipeline, lowrank=lowrank, stages=alone.stages)
-    layout = replace(matched.layout, samples=replace(matched.layout.samples, times=None))
-    images = Images(layout, matched.sources, matched.values)
-    supports = list(map(Support, fit.min_coverage))
-    complete = predict_new(pipeline, images, fit.extensions)
-    filled, flags = supported(images, complete, supports)
     covariances = alone.covariances(lowrank, images)
+    return _members(fit, images, pipeline, pipeline, alone.errors, covariances)
+
+
+def _after(fit: FilledFit, matched: Matched, model: WithHistory, timeline: Timeline) -> Members:
+    """An image that no observation precedes is filled as it would be with no history."""
+    alone, images, samples = fit.single_images.value, _unordered(matched), matched.layout.samples
+    with single_threaded_blas():
+        pipeline = WindowPipeline.of(
+            fit.pipeline, fit.layout.samples, model, timeline, alone.posterior
+        )
+    helped = (pipeline.windows.lags > 0).any(axis=1)
+    if not helped.any():
+        return _alone(fit, matched)
+    covariances = alone.covariances(pipeline.lowrank, images)
+    if model.variances is None:
+        errors, judged = alone.errors, replace(fit.pipeline, lowrank=pipeline.lowrank)
+    else:
+        pairs = zip(alone.errors, model.variances, strict=True)
+        errors, judged = tuple(replace(own, variance=v) for own, v in pairs), pipeline
+        covariances = covariances._replace(modes=pipeline.unknown)
+    members = _members(fit, images, pipeline, judged, errors, covariances)
+    if helped.all():
+        return members
+    flags = xr.Variable(samples.dims, samples.unsort(helped))
+    return {
+        name: tuple(
+            own.copy(data=own.where(flags, other).transpose(*own.dims).data)
+            for own, other in zip(members[name], others, strict=True)
+        )
+        for name, others in _alone(fit, matched).items()
+    }
+
+
+def _with_history(fit: FilledFit) -> WithHistory:
+    """A model that was never rehearsed for it has the fit's own filter and stages."""
+    alone, layout = fit.single_images.value, fit.layout
+    if alone.history is not None and alone.history.value is not None:
+        return alone.history.value
+    coverage = sum(map(fit.coverage, layout.parts)) / len(layout.parts)
+    time_filter = TimeFilter.of(fit.pipeline.lowrank.factors(layout), coverage, alone.noise)
+    stages = ([own for own in each if not isinstance(own, Lagged)] for each in fit.pipeline.stages)
+    return WithHistory(MEMORY, time_filter, tuple(stages), None)
+
+
+def _unordered(matched: Matched) -> Images:
+    """So that no image is another's neighbour."""
+    layout = replace(matched.layout, samples=replace(matched.layout.samples, times=None))
+    return Images(layout, matched.sources, matched.values)
+
+
+def _members(
+    fit: FilledFit,
+    images: Images,
+    pipeline: Pipeline,
+    judged: Pipeline,
+    models: Sequence[ErrorModel],
+    covariances: Any,
+) -> Members:
+    """The `pipeline` fills, and the `models` of the errors look at the tiles of the `judged`."""
+    layout, supports = images.layout, list(map(Support, fit.min_coverage))
+    filled, flags = supported(images, predict_new(pipeline, images, fit.extensions), supports)
     errors = []
-    for part, source, model in zip(layout.parts, images.sources, alone.errors, strict=True):
+    for part, source, model in zip(layout.parts, images.sources, models, strict=True):
         observed, own = masked(source.observed, part.analysed), flags[part.number]
         errors.append(
-            model.error(pipeline, layout, part, observed, own, images.coverage(part), covariances)
+            model.error(judged, layout, part, observed, own, images.coverage(part), covariances)
         )
     error = with_their_errors(fit.extensions, layout, filled, flags, tuple(errors))
-    return applied(matched, filled=filled, error=error, was_filled=flags)
+    return {"filled": filled, "error": error, "was_filled": flags}

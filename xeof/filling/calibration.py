@@ -11,6 +11,8 @@ from xeof.engine import Array
 from xeof.fields.labels import Maps, unused
 from xeof.fields.layout import Layout, Part
 from xeof.fields.loading import Images, load_blocks
+from xeof.filling.history.model import WithHistory
+from xeof.filling.history.rehearsal import HistoryRehearsal, variances_of
 from xeof.filling.lowrank.series import LEADING_MODES
 from xeof.filling.lowrank.stage import LowRank
 from xeof.filling.new_images import rehearse_new_images
@@ -25,6 +27,7 @@ from xeof.filling.uncertainty.features import Unknown
 from xeof.filling.uncertainty.links import correlations
 from xeof.filling.uncertainty.posterior import CellPosterior, ImageCovariances, ImagePosterior
 from xeof.filling.uncertainty.variance import Missed, Variance
+from xeof.records import Later
 
 FEW_IMAGES = 4
 """Variances rehearsed on T images are raised by this over T, as Student's t widens a band."""
@@ -41,6 +44,8 @@ class SingleImages:
     stages: Stages
     posterior: ImagePosterior | None
     errors: tuple[ErrorModel, ...]
+    history: Later[WithHistory | None] | None = None
+    """The same for images that have earlier ones. Files of formats 1 and 2 lack it."""
 
     def covariances(self, lowrank: LowRank, images: Images) -> ImageCovariances:
         """Those of the modes in new `images`, for which `lowrank` holds the series."""
@@ -97,7 +102,9 @@ class Calibration:
         fitted, errors = fit_stages(stages, cases_of(kinds[0]), self.groups)
         self.errors.update(errors)
         models = map(ErrorModel, self._variance(kinds, fitted, alone=True), self._maps, strict=True)
-        return SingleImages(noise, fitted, self._image_posterior, tuple(models))
+        posteriors = self._image_posterior, self._cell_posteriors
+        history = HistoryRehearsal(self.rehearsal, self.groups, stages, *posteriors, self._margin)
+        return SingleImages(noise, fitted, posteriors[0], tuple(models), Later(history.fit))
 
     def left(self, folds: Sequence[Refitted], stages: Stages) -> dict[HeldTile, Array]:
         """The errors of the whole fill at the hidden values of each tile."""
@@ -110,7 +117,6 @@ class Calibration:
     def _variance(
         self, kinds: Sequence[Sequence[Refitted]], stages: Stages, alone: bool
     ) -> tuple[Variance, ...]:
-        margin = (1 + FEW_IMAGES / len(self.rehearsal.values)) * (DRIFT if alone else 1)
         for fold in (fold for folds in kinds for fold in folds):
             self.unknown.update(self._unknown(fold, alone))
         missed = [
@@ -120,17 +126,12 @@ class Calibration:
             ]
             for folds in kinds
         ]
-        found = {
-            group: Variance.fit(
-                [
-                    [own for own in kind if self.groups[own.case.variable] == group]
-                    for kind in missed
-                ],
-                margin,
-            )
-            for group in set(self.groups)
-        }
-        return tuple(found[group] for group in self.groups)
+        return variances_of(missed, self.groups, self._margin if alone else self._margin / DRIFT)
+
+    @property
+    def _margin(self) -> float:
+        """For new images."""
+        return (1 + FEW_IMAGES / len(self.rehearsal.values)) * DRIFT
 
     def _unknown(self, fold: Refitted, alone: bool) -> dict[HeldTile, Unknown]:
         rehearsal, found = self.rehearsal, {}

@@ -7,7 +7,7 @@ import numpy as np
 from xeof.engine import Array, Blocks, beside
 from xeof.fields.baseline import Baseline
 from xeof.filling.lowrank.cycles import Cycles, Seasons
-from xeof.linalg.masked import sample_equations, solve_ridge
+from xeof.linalg.masked import Equations, sample_equations, solve_ridge
 
 LEADING_MODES = 16
 """Those whose posterior variance is followed. The rest count among the residuals."""
@@ -68,11 +68,13 @@ def image_series(
     With L the modes' maps, D their series' `prior` variances, and r an image's observed departures
     from the baseline, the amplitudes are (L' W L + v D^-1)^-1 L' W r. Cost: k^2 / 2 per value.
     """
-    n_fixed = fixed.shape[1]
-    ones = np.ones(len(maps))
-    departures = Baseline(fixed, maps[:, :n_fixed], ones).anomalies(values, ones)
-    _, rhs, normal = sample_equations(
-        departures, maps[:, n_fixed:] * np.sqrt(weight)[:, None], weight
-    )
+    _, rhs, normal = image_equations(values, fixed, maps, weight)
     solutions = (solve_ridge(normal, noise / prior, rhs) for noise in noises)
     return [np.hstack([fixed, solution.T]) for solution in solutions]
+
+
+def image_equations(values: Blocks, fixed: Array, maps: Array, weight: Array) -> Equations:
+    """Those of the modes, in what the `fixed` series leave of each image."""
+    n_fixed, ones = fixed.shape[1], np.ones(len(maps))
+    departures = Baseline(fixed, maps[:, :n_fixed], ones).anomalies(values, ones)
+    return sample_equations(departures, maps[:, n_fixed:] * np.sqrt(weight)[:, None], weight)

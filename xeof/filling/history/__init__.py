@@ -1,0 +1,1 @@
+"""New images, filled with the help of those before them."""
