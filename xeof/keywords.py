@@ -11,6 +11,8 @@ type Each[T] = T | Mapping[Any, T]
 """One value for all the variables of a Dataset, or a value for each."""
 Dims = Hashable | Sequence[Hashable] | None
 Mask = Each[str | xr.DataArray | None]
+Helpers = xr.DataArray | Sequence[xr.DataArray] | Mapping[Any, xr.DataArray] | None
+Noises = Each[float | str | xr.DataArray | None]
 
 
 class LoadKeywords(TypedDict, total=False):
@@ -55,6 +57,12 @@ class FillKeywords(HoldoutKeywords, EofKeywords, total=False):
     bounds: Each[tuple[float | None, float | None] | None]
     min_coverage: Each[float]
     max_gap: Each[int | str | timedelta | np.timedelta64 | None]
+
+
+class CombiningKeywords(FillKeywords, total=False):
+    background: Helpers
+    merge: Hashable
+    noise: Noises
 
 
 DEFAULTS = dict(
@@ -123,6 +131,17 @@ tol, max_iter : optional
     more than `max_iter` iterations (100, or 300 if `classic`).
 progress : bool, optional
     Show a progress bar. By default, only on a terminal or in a notebook."""
+COMBINING_PARAMETERS = """\
+background : DataArray, or a list, dict or Dataset of them, optional
+    Complete fields that say something about the gaps, such as a model run. They may have any grid,
+    time step and units. How far to trust them is learnt on held-out values.
+merge : str, optional
+    A dimension of sensors, which become one field. Their biases against the first and their noises
+    are estimated, and reported in `sensors`.
+noise : float, DataArray or str, optional
+    The standard error of each observation, or the name of the variable that holds it. Under a log
+    it is in natural-log units. With this or `merge`, `filled` is the best estimate at observations
+    too. For a Dataset it may be a dict by variable."""
 
 
 def by_variable(option: Any, name: str, names: Sequence[Hashable]) -> list[Any]:

@@ -15,7 +15,13 @@ import numpy as np
 import xarray as xr
 
 from xeof.engine.resources import loaded_in_task
-from xeof.keywords import BASELINE_PARAMETERS, DEFAULTS, FILLING_PARAMETERS, SHARED_PARAMETERS
+from xeof.keywords import (
+    BASELINE_PARAMETERS,
+    COMBINING_PARAMETERS,
+    DEFAULTS,
+    FILLING_PARAMETERS,
+    SHARED_PARAMETERS,
+)
 from xeof.messages import Advice, Option, ParameterError
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -150,6 +156,11 @@ RULES = {
     "min_coverage": SHARE.each(),
     "n": whole(1, example=3),
     "n_basis": whole(1, example=25),
+    "noise": Rule(
+        "a standard error from 0 up, a DataArray of them, or the name of a variable",
+        lambda v: isinstance(v, str | xr.DataArray) or PENALTY.accepts(v),
+        0.3,
+    ).each(),
     "permutations": whole(0, example=199),
     "power": number("from 1 to 20", lambda v: 1 <= v <= 20, 4),
     "progress": FLAG,
@@ -182,7 +193,7 @@ def checked(**own: Rule) -> Callable[[Function], Function]:
     """Check a function's arguments by `RULES`, or by its `own` where a name means something else.
 
     None passes where it is the default. `**keywords: Unpack[...]` are spelled out in the signature
-    and always passed. Their text takes the place of "{shared}", "{baseline}" and "{filling}".
+    and always passed. Their text takes the place of "{shared}", "{filling}" and the like.
     """
 
     def decorate(function: Function) -> Function:
@@ -210,6 +221,7 @@ def checked(**own: Rule) -> Callable[[Function], Function]:
         summary, _, body = (function.__doc__ or "").partition("\n")
         body = dedent(body).replace("{shared}", SHARED_PARAMETERS)
         body = body.replace("{baseline}", BASELINE_PARAMETERS)
+        body = body.replace("{combining}", COMBINING_PARAMETERS)
         call.__doc__ = f"{summary}\n{body}".replace("{filling}", FILLING_PARAMETERS)
         call.__signature__ = signature  # type: ignore[attr-defined]
         return cast(Function, call)

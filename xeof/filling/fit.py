@@ -4,6 +4,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
+import numpy as np
 import xarray as xr
 
 from xeof.engine import Array, Blocks
@@ -11,6 +12,7 @@ from xeof.fields.devices import fetched, next_to
 from xeof.fields.labels import Maps, SomeMaps
 from xeof.fields.layout import Part
 from xeof.fields.loading import Images, masked
+from xeof.filling.adjustments import Combined
 from xeof.filling.calibration import SingleImages
 from xeof.filling.lowrank.method import Filling
 from xeof.filling.pipeline import Pipeline
@@ -31,6 +33,8 @@ class FilledField:
     was_filled: Maps
     held_out: Maps
     error: Later[Maps]
+    departures: Maps = ()
+    """What the stages filled, if helpers or noise make that differ from the field."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -45,6 +49,7 @@ class FilledFit(ModesFit):
     error_correlation: Later[tuple[Correlation, ...]]
     single_images: Later[SingleImages]
     field: FilledField | None
+    combined: Combined | None = None
 
     def need_field(self) -> FilledField:
         if self.field is None:
@@ -66,12 +71,31 @@ class FilledFit(ModesFit):
         field = self.need_field()
         return observed_of(field.filled, field.was_filled, self.analysis_mask, part)
 
+    def staged(self, part: Part) -> xr.Variable:
+        """The same as the stages saw them."""
+        field = self.need_field()
+        seen = field.departures or field.filled
+        return observed_of(seen, field.was_filled, self.analysis_mask, part)
+
+    def levelled(self, part: Part) -> xr.Variable:
+        """The filled field, about the mean that the stages know."""
+        field, dims = self.need_field(), self.layout.samples.dims
+        filled: Any = field.filled[part.number]
+        if not field.departures:
+            return filled
+        own = field.departures[part.number]
+        if part.log:
+            return filled * np.exp(np.log(own / filled).mean(dims))
+        return filled + (own - filled).mean(dims)
+
     def observations(self) -> Any:
         observed = self.field and tuple(map(self.observed, self.layout.parts))
         return observed and self.layout.wrap(observed, fresh=True)
 
     def analysed(self, images: Images) -> Blocks | None:
-        return None if self.field else self.pipeline.matrix(images, self.pipeline.predict(images))
+        if self.field or self.combined:
+            return None
+        return self.pipeline.matrix(images, self.pipeline.predict(images))
 
     def errors(self) -> Maps:
         """The standard error of each value."""

@@ -11,7 +11,9 @@ from xeof.engine import Array, single_threaded_blas
 from xeof.fields.anomalies import Anomalies, removals_of
 from xeof.fields.labels import Maps
 from xeof.fields.loading import Field
+from xeof.filling.adjustments import Adjustment, blocks_of
 from xeof.filling.calibration import Calibration
+from xeof.filling.combining import Inputs
 from xeof.filling.fit import FilledField, FilledFit, observed_of
 from xeof.filling.flow.stage import Flow
 from xeof.filling.holdout import Clouds
@@ -21,13 +23,12 @@ from xeof.filling.lagged.stage import MOST_SERIES, Lagged
 from xeof.filling.lowrank.fitting import Algorithm, Published, Request
 from xeof.filling.lowrank.method import Filling
 from xeof.filling.lowrank.solver import Stopping
-from xeof.filling.lowrank.stage import LowRank, limits_of
+from xeof.filling.lowrank.stage import limits_of
 from xeof.filling.lowrank.variances import Gains
-from xeof.filling.pipeline import Pipeline
-from xeof.filling.rehearsal import Rehearsal
-from xeof.filling.stages import Stage, fit_stages
+from xeof.filling.stages import Stage
 from xeof.filling.support import Support, supported, warn_if_no_gap_is_left
 from xeof.filling.tiles.geometry import Tiling
+from xeof.filling.training import Trained
 from xeof.filling.unseen.extension import Extension, Extensions, extended, with_their_errors
 from xeof.filling.unseen.holes import unseen_cells
 from xeof.filling.validation import Report, for_all_gaps, holdout_of, scores_of
@@ -71,11 +72,16 @@ LONG_RECORD = 500
 
 
 def fill_gaps(
-    field: Field, n: float | None, recipe: Recipe, keywords: FillKeywords, domain: Any = None
+    field: Field,
+    n: float | None,
+    recipe: Recipe,
+    keywords: FillKeywords,
+    domain: Any = None,
+    inputs: Inputs | None = None,
 ) -> FilledFit:
     """The whole of `dineof` and `fill`. The models of the errors are left until they are read."""
     with progress_bar(keywords["progress"], recipe.name) as bar, single_threaded_blas():
-        return _fill_gaps(field, n, recipe, keywords, domain, bar.update)
+        return _fill_gaps(field, n, recipe, keywords, domain, inputs or Inputs(), bar.update)
 
 
 def _fill_gaps(
@@ -84,6 +90,7 @@ def _fill_gaps(
     recipe: Recipe,
     keywords: FillKeywords,
     domain: Any,
+    inputs: Inputs,
     tick: Callable[[], object],
 ) -> FilledFit:
     layout, names = field.layout, field.layout.names
@@ -96,19 +103,19 @@ def _fill_gaps(
     unseen = unseen_cells(field, domain)
     supports = [replace(own, exempt=cells) for own, cells in zip(supports, unseen, strict=True)]
 
-    lowrank, solution = LowRank.fit(field.everywhere, request)
     tiling = TILING
     if layout.samples.size >= LONG_RECORD:
         tiling = replace(tiling, fewest_places=MOST_SERIES + 1)
-    report, rehearsal = Report.of(layout, solution), Rehearsal.of(field, solution, request, tiling)
-    cases = rehearsal.under(request.holdout) if recipe.stages else []
-    stages, errors = fit_stages(recipe.stages, cases, field.groups)
+    train = partial(Trained.of, request=request, kinds=recipe.stages, tiling=tiling)
+    trained, adjustments, combined = inputs.trained(field, train, unseen, request.seed)
+    inner, pipeline, solution = trained.field, trained.pipeline, trained.solution
+    report = Report.of(layout, solution)
     if recipe.stages:
-        report = replace(report, scores=Later.known(scores_of(errors, lowrank.units)))
+        scores = scores_of(trained.errors, pipeline.lowrank.units)
+        report = replace(report, scores=Later.known(scores))
     tick()
 
-    pipeline = Pipeline(lowrank, stages, bounds, tiling)
-    complete = pipeline.predict(field, reused=True)
+    complete = pipeline.predict(inner, reused=True)
     extensions = tuple(
         None
         if cells is None
@@ -117,12 +124,20 @@ def _fill_gaps(
             layout.parts, field.sources, unseen, complete, strict=True
         )
     )
-    filled, flags = supported(field, extended(extensions, layout, complete, bounds), supports)
+    whole = extended(extensions, layout, complete, pipeline.bounds)
+    filled, flags = departures, _ = supported(inner, whole, supports)
+    if inner is field:
+        matrix = pipeline.matrix(field, complete)
+    else:
+        field = replace(field, sources=tuple(own.estimated for own in adjustments))
+        complete = tuple(map(Adjustment.completed, adjustments, whole, strict=True))
+        filled, flags = supported(field, complete, supports)
+        matrix = blocks_of(layout, complete)
     sample, name = solution.sample, "whether the value was in the first holdout"
     held_out = layout.flags(sample.holdouts[0], sample.cells, name)
     tick()
 
-    anomalies = Anomalies.of(field, request.removals, pipeline.matrix(field, complete))
+    anomalies = Anomalies.of(field, request.removals, matrix)
     gains = Gains() if recipe is CLASSIC else Gains.of(anomalies, solution, request.seed)
     n = modes_holding(n, anomalies, gains.applied) if n and is_share(n) else n
     n, chosen = (
@@ -135,27 +150,34 @@ def _fill_gaps(
         recipe.name, chosen.rank, float(report.shrinkage[report.trial]), chosen.smoothing, each
     )
     fit, seen = fit_of(anomalies, modes, method), [field.coverage(part) for part in layout.parts]
-    observed = partial(observed_of, filled, flags, fit.analysis_mask)
-    calibration = Calibration(rehearsal, field.groups, pipeline, layout, observed, errors)
+    observed = partial(observed_of, departures, flags, fit.analysis_mask)
+    calibration = Calibration(
+        trained.rehearsal, field.groups, pipeline, inner.layout, observed, trained.errors
+    )
     if isinstance(request.holdout, Clouds):
         limited = any(own.min_coverage or own.clock for own in supports) or any(
             mask is not None for mask in fit.analysis_mask
         )
-        scores = partial(for_all_gaps, report.scores.value, calibration, flags if limited else None)
-        report = replace(report, scores=Later(scores))
-    error = partial(_errors, calibration, extensions, filled, flags, seen)
+        pooled = partial(for_all_gaps, report.scores.value, calibration, flags if limited else None)
+        report = replace(report, scores=Later(pooled))
+    error = partial(_errors, calibration, extensions, departures, flags, seen)
+    if combined is not None:
+        error = partial(combined.errors, error, adjustments)
     attrs = {"long_name": "share of the cells that was observed", "units": "1"}
     return fit.extended(
         FilledFit,
         input=None,
-        pipeline=pipeline,
+        pipeline=replace(pipeline, bounds=bounds),
+        combined=combined,
         extensions=extensions,
         validation=report,
         min_coverage=tuple(support.min_coverage for support in supports),
         observed_fraction=tuple(layout.series(own, [], attrs) for own in seen),
         error_correlation=Later(calibration.correlation),
         single_images=Later(calibration.single_images),
-        field=FilledField(filled, flags, held_out, Later(error)),
+        field=FilledField(
+            filled, flags, held_out, Later(error), () if inner is field else departures
+        ),
     )
 
 

@@ -4,23 +4,28 @@ from typing import Any, Unpack, cast
 
 from xeof.fields.loading import Field, load_field
 from xeof.fields.preparing.merging import is_dict
+from xeof.filling.combining import Inputs
 from xeof.filling.directions.fit import DirectedFit
 from xeof.filling.directions.result import DirectedResult
 from xeof.filling.fitting import CLASSIC, DINEOF, FILL, Recipe, fill_gaps
 from xeof.filling.result import FilledResult
-from xeof.filling.unseen.image import FilledImage, ImageFit, with_one_sample
+from xeof.filling.unseen.image import FilledImage, with_one_sample
 from xeof.grouping import grouped
-from xeof.keywords import FillKeywords, Mask
+from xeof.keywords import CombiningKeywords, FillKeywords, Mask
 from xeof.messages import InputWarning, warn
 from xeof.modes.pca import pca_of
 from xeof.modes.result import Result
-from xeof.parameters import MODES_OR_SHARE, Data, checked
+from xeof.parameters import MODES_OR_SHARE, Data, checked, one_seed
 
 
 @grouped
 @checked(n=MODES_OR_SHARE)
 def dineof(
-    data: Data, n: float | None = None, *, classic: bool = False, **keywords: Unpack[FillKeywords]
+    data: Data,
+    n: float | None = None,
+    *,
+    classic: bool = False,
+    **keywords: Unpack[CombiningKeywords],
 ) -> FilledResult[Data]:
     """Fill the gaps with EOFs, and return the filled field with its EOFs.
 
@@ -33,6 +38,7 @@ def dineof(
     classic : bool
         Run the algorithm of Beckers and Rixen (2003): no shrinkage, time filter or weights, and no
         limits but `bounds`.
+    {combining}
     {shared}
     {filling}
 
@@ -48,7 +54,8 @@ def dineof(
         keywords["weights"] = None
     if classic and keywords["bounds"] is None:
         keywords["bounds"] = (None, None)
-    return _filled(_loaded(data, keywords), n, CLASSIC if classic else DINEOF, keywords)
+    field, inputs = _combined(data, keywords)
+    return _filled(field, n, CLASSIC if classic else DINEOF, keywords, inputs=inputs)
 
 
 @grouped
@@ -58,7 +65,7 @@ def fill(
     n: float | None = None,
     *,
     domain: Mask | bool = None,
-    **keywords: Unpack[FillKeywords],
+    **keywords: Unpack[CombiningKeywords],
 ) -> FilledResult[Data]:
     """The most accurate fill: `dineof`, corrected by kriging, motion and lagged covariances.
 
@@ -73,6 +80,7 @@ def fill(
     domain : bool or DataArray, optional
         Cells to fill from their neighbours even if they were never observed: True for all, or a
         boolean map. By default none, so that land stays empty, but all for a single image.
+    {combining}
     {shared}
     {filling}
 
@@ -86,10 +94,15 @@ def fill(
     True
     """
     record = with_one_sample(data, keywords["dim"])
-    field = _loaded(record, keywords, fewest=1)
+    field, inputs = _combined(record, keywords, fewest=1)
     if field.layout.samples.size == 1:
-        return cast(Any, FilledImage(ImageFit.of(field, domain, record is not data)))
-    return _filled(field, n, FILL, keywords, domain)
+        return cast(
+            Any,
+            FilledImage(
+                inputs.image(field, domain, record is not data, one_seed(keywords["seed"]))
+            ),
+        )
+    return _filled(field, n, FILL, keywords, domain, inputs)
 
 
 @grouped
@@ -117,9 +130,14 @@ def eofs(data: Data, n: float | None = None, **keywords: Unpack[FillKeywords]) -
 
 
 def _filled(
-    field: Field, n: float | None, recipe: Recipe, keywords: FillKeywords, domain: Any = None
+    field: Field,
+    n: float | None,
+    recipe: Recipe,
+    keywords: FillKeywords,
+    domain: Any = None,
+    inputs: Inputs | None = None,
 ) -> FilledResult:
-    fit = fill_gaps(field, n, recipe, keywords, domain)
+    fit = fill_gaps(field, n, recipe, keywords, domain, inputs)
     if _has_directions(field):
         return DirectedResult(DirectedFit.of(fit, field))
     return FilledResult(fit)
@@ -129,8 +147,23 @@ def _has_directions(field: Field) -> bool:
     return any(part.direction for part in field.layout.parts)
 
 
-def _loaded(data: Any, keywords: FillKeywords, fewest: int = 2) -> Field:
-    field = load_field(data, keywords, fewest, fills=True, portable=True)
+def _combined(data: Any, keywords: CombiningKeywords, fewest: int = 2) -> tuple[Field, Inputs]:
+    """The field with any sensors merged. Helpers and sensors are combined on the host."""
+    given = [name for name in ("background", "merge", "noise") if keywords.get(name) is not None]
+    if not given:
+        return _loaded(data, keywords, fewest), Inputs()
+    data, inputs = Inputs.of(data, keywords)
+    field = inputs.reported(_loaded(data, keywords, fewest, portable=False))
+    if _has_directions(field):
+        raise ValueError(
+            f"A direction cannot be filled with {given[0]}. Fill its components, as in "
+            f"ds[['u', 'v']].eof.fill({given[0]}=...)."
+        )
+    return field, inputs
+
+
+def _loaded(data: Any, keywords: FillKeywords, fewest: int = 2, portable: bool = True) -> Field:
+    field = load_field(data, keywords, fewest, fills=True, portable=portable)
     if is_dict(data) and not keywords.get("season"):
         for name in (own for own in field.layout.names if field.data[own].size < data[own].size):
             text = (

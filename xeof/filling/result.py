@@ -9,7 +9,8 @@ import xarray as xr
 from xeof.fields.devices import sent
 from xeof.fields.labels import unused
 from xeof.files.raw import PathLike
-from xeof.filling.applying import apply_fill
+from xeof.filling.applying import memory_of
+from xeof.filling.applying_combined import apply_combined
 from xeof.filling.fit import FilledFit
 from xeof.filling.flow.maps import motion_of
 from xeof.filling.uncertainty.outliers import score
@@ -23,7 +24,7 @@ from xeof.filling.uncertainty.regional import (
     regional_mean,
     shifted,
 )
-from xeof.keywords import Mask
+from xeof.keywords import Helpers, Mask, Noises
 from xeof.modes.result import Result
 from xeof.parameters import Data, checked, one_seed
 from xeof.results import Facts
@@ -39,7 +40,10 @@ class FilledResult(Result[Data], of=FilledFit):
 
     @property
     def filled(self) -> Data:
-        """The input with its gaps filled and its observations untouched."""
+        """The input with its gaps filled and its observations untouched.
+
+        With `merge` or `noise`, each observation is replaced by the best estimate of the truth.
+        """
         return self.fit.layout.wrap(self.fit.need_field().filled)
 
     @property
@@ -56,9 +60,23 @@ class FilledResult(Result[Data], of=FilledFit):
     def error(self) -> Data:
         """The standard error of each filled value, and 0 at observations. Computed when read.
 
-        Under a log it is in natural-log units.
+        Under a log it is in natural-log units. With `merge` or `noise`, it is the error against the
+        truth, and is not 0 at observations.
         """
         return self.fit.layout.wrap(self.fit.errors(), "error")
+
+    @property
+    def sensors(self) -> xr.Dataset | None:
+        """Each sensor's `bias` against the first, and its `noise`. None unless they were merged.
+
+        Under a log both are in natural-log units. For a Dataset the names end in the variable's.
+        """
+        return self.fit.combined and self.fit.combined.table(self.fit.layout)
+
+    @property
+    def memory(self) -> int:
+        """How many time steps back the `history` of `apply` can matter."""
+        return memory_of(self.fit)
 
     @property
     def flow(self) -> xr.Dataset:
@@ -68,7 +86,8 @@ class FilledResult(Result[Data], of=FilledFit):
         towards higher labels. For a Dataset the names end in the variable's. Computed when read.
         """
         layout, members = self.fit.layout, {}
-        for part, filled in zip(layout.parts, self.fit.need_field().filled, strict=True):
+        for part in layout.parts:
+            filled = self.fit.levelled(part)
             for dim, own in motion_of(self.fit.pipeline, layout, part, filled).items():
                 members[layout.joined(f"flow_{dim}", part.number)] = own
         return layout.table(members, fresh=True)
@@ -163,7 +182,7 @@ class FilledResult(Result[Data], of=FilledFit):
         """
         layout, scores, masks = self.fit.layout, [], []
         for part in layout.parts:
-            observed = self.fit.observed(part)
+            observed = self.fit.staged(part)
             own = self.fit.pipeline.on_tiles(layout, part, observed, score)
             scores.append(own.where(observed.notnull()).astype(part.dtype))
             masks.append(scores[-1] > threshold)
@@ -171,10 +190,26 @@ class FilledResult(Result[Data], of=FilledFit):
             masks[-1].attrs = {"long_name": f"whether the outlier score is above {threshold}"}
         return layout.table({"score": tuple(scores), "mask": tuple(masks)}, fresh=True)
 
-    def apply(self, new: Data, mask: Mask = None, *, history: Data | None = None) -> xr.Dataset:
+    @checked()
+    def apply(
+        self,
+        new: Data,
+        mask: Mask = None,
+        *,
+        history: Data | None = None,
+        background: Helpers = None,
+        noise: Noises = None,
+    ) -> xr.Dataset:
         """Fill new images with the fitted model, which stays as it is.
 
-        Each image is filled on its own, so its values never depend on those that come with it.
+        With no `history`, each image is filled on its own. `history` holds earlier observed images,
+        and may be long or empty. Each new image is then helped by those of them, and of `new`, that
+        come before it. Either way, no image depends on a later one.
+
+        A model that was fitted with a `background` needs one that covers the new images and the
+        last `memory` steps before them. One that merges sensors takes images with that dimension,
+        of which some may be absent. Where no `noise` is given, each sensor has its usual one.
+
         The result holds `filled`, `error` and `was_filled`. For a Dataset they are `<name>`,
         `<name>_error` and `<name>_was_filled`. `mask` is True where `new` is analysed, and for a
         Dataset may be a dict by variable. The fit's `min_coverage` holds, but not its `max_gap`.
@@ -183,8 +218,10 @@ class FilledResult(Result[Data], of=FilledFit):
         >>> field = xeof.datasets.beckers_rixen()["observed"]
         >>> int(field[:90].eof.dineof(6).apply(field[95])["filled"].count())
         50
+        >>> int(field[:90].eof.dineof(6).apply(field[95], history=field)["filled"].count())
+        50
         """
-        return apply_fill(self.fit, new, mask, history)
+        return apply_combined(self.fit, new, mask, history, background, noise)
 
     @checked()
     def to_netcdf(self, path: PathLike, field: bool = True) -> None:
@@ -211,6 +248,8 @@ class FilledResult(Result[Data], of=FilledFit):
             fit.layout.parts, fit.pipeline.stages, fit.validation.scores.value, strict=True
         ):
             of = f" of {part.name}" if fit.layout.is_dataset else ""
+            if fit.combined:
+                facts |= fit.combined.facts(part, of)
             if part.possible is not None:
                 facts["limits" + of] = str(part.possible)
             for stage in (stage for stage in stages if stage.is_kept):

@@ -55,30 +55,48 @@ def read_history(fit: Layout, new: Matched, history: Any, mask: Any, reach: int)
     samples, sources = new.layout.samples, list[Images]([new])
     now = _times(samples, fit.samples, "the new images")
     times, records = [np.tile(now, samples.size // len(now))], samples.size // len(now)
-    variables = [] if _is_empty(history) else variables_for(fit, _observations(history, fit))
+    variables, masks = recent(fit, new, history, mask, reach)
     if variables:
-        others = [dim for dim in samples.dims[:-1] if dim in new.given[0].dims]
-        variables = [align(own, new.given[0], "history", others) for own in variables]
-        earlier = samples_of(fit, variables[0])
-        if set(earlier.dims[:-1]) != set(samples.dims[:-1]):
-            raise ValueError(
-                f"The history runs along {list(earlier.dims)}, and the new images along "
-                f"{list(samples.dims)}. Give both alike, as in apply(da[-1:], history=da[:-1])."
-            )
-        before = _times(earlier, fit.samples, "the history")
-        before -= len(before) * (earlier.units is None and earlier.dates is None)
-        used = _used(before, now, reach)
-        if used.size:
-            time, stored = earlier.dims[-1], earlier.order[used] % len(before)
-            variables = [own.isel({time: stored}, missing_dims="ignore") for own in variables]
-            masks = _masks(mask, variables, history, time)
-            sources.insert(0, match_each(fit, variables, masks, (), fills=True))
-            times.insert(0, np.tile(before[used], records))
+        sources.insert(0, match_each(fit, variables, masks, (), fills=True))
+        times.insert(0, np.tile(_before(sources[0].layout.samples, fit.samples), records))
     record = np.concatenate([np.arange(len(own)) * records // len(own) for own in times])
     every = np.concatenate(times)
     every += record * (np.ptp(every) + 2 * reach + 2)
     order = np.argsort(every, kind="stable")
     return Timeline(sources, order, every[order], np.argsort(order)[-samples.size :])
+
+
+def recent(
+    fit: Layout, new: Matched, history: Any, mask: Any, reach: int, sensors: Sequence[Hashable] = ()
+) -> tuple[list[xr.DataArray], list[xr.Variable | None]]:
+    """Those images of each variable, unread, and their masks. They may have `sensors` too."""
+    samples = new.layout.samples
+    if _is_empty(history):
+        return [], []
+    others = [dim for dim in samples.dims[:-1] if dim in new.given[0].dims]
+    variables = variables_for(fit, _observations(history, fit))
+    variables = [align(own, new.given[0], "history", others) for own in variables]
+    first = dict.fromkeys(sensors, 0)
+    earlier = samples_of(fit, variables[0].isel(first, missing_dims="ignore"))
+    if set(earlier.dims[:-1]) != set(samples.dims[:-1]):
+        raise ValueError(
+            f"The history runs along {list(earlier.dims)}, and the new images along "
+            f"{list(samples.dims)}. Give both alike, as in apply(da[-1:], history=da[:-1])."
+        )
+    before = _before(earlier, fit.samples)
+    used = _used(before, _times(samples, fit.samples, "the new images"), reach)
+    if not used.size:
+        return [], []
+    time, stored = earlier.dims[-1], earlier.order[used] % len(before)
+    variables = [own.isel({time: stored}, missing_dims="ignore") for own in variables]
+    singles = [own.isel(first, missing_dims="ignore") for own in variables]
+    return variables, _masks(mask, singles, history, time)
+
+
+def _before(earlier: Samples, fit: Samples) -> Array:
+    """The times of a history. One with no labels ends just before the new images."""
+    times = _times(earlier, fit, "the history")
+    return times - len(times) * (earlier.units is None and earlier.dates is None)
 
 
 def _times(samples: Samples, fit: Samples, what: str) -> Array:

@@ -12,6 +12,7 @@ from xeof.fields.devices import fetched, readable
 from xeof.fields.labels import Maps, unused
 from xeof.fields.layout import Layout, Part
 from xeof.fields.loading import Field
+from xeof.filling.adjustments import Combined
 from xeof.filling.lowrank.stage import limits_of
 from xeof.filling.uncertainty.errors import described
 from xeof.filling.uncertainty.regional import interval_ends, shifted
@@ -34,6 +35,7 @@ class ImageFit(Fit):
     error: Later[Maps]
     is_bare: bool
     """Whether the image came with no sample dimension, and was lent one."""
+    combined: Combined | None = None
 
     @classmethod
     def of(cls, field: Field, domain: Any, is_bare: bool) -> ImageFit:
@@ -109,6 +111,11 @@ class FilledImage[Data: (xr.DataArray, xr.Dataset)](BaseResult, of=ImageFit):
         """The standard error of each filled value, and 0 at observations. Computed when read."""
         return self._labelled(self.fit.error.value, "error")
 
+    @property
+    def sensors(self) -> xr.Dataset | None:
+        """Each sensor's `bias` against the first, and its `noise`. None unless they were merged."""
+        return self.fit.combined and self.fit.combined.table(self.fit.layout)
+
     @checked()
     def interval(self, level: float = 0.95) -> tuple[Data, Data]:
         """The lower and upper bound of each value, in data units.
@@ -142,6 +149,8 @@ class FilledImage[Data: (xr.DataArray, xr.Dataset)](BaseResult, of=ImageFit):
         for part, own in zip(layout.parts, self.fit.extensions, strict=True):
             of = f" of {part.name}" if layout.is_dataset else ""
             facts["gaps" + of] = "none" if own is None else own.describe(part)
+            if self.fit.combined:
+                facts |= self.fit.combined.facts(part, of)
             if part.possible is not None:
                 facts["limits" + of] = str(part.possible)
         return facts | reading_facts(layout)

@@ -1,0 +1,1 @@
+"""Complete fields that help to fill another: the keyword `background`."""
