@@ -2,8 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import product
 from typing import Any
 
+import numpy as np
 import xarray as xr
 
 from xeof.engine import single_threaded_blas
@@ -11,18 +13,18 @@ from xeof.fields.labels import Maps
 from xeof.fields.loading import Images, masked
 from xeof.fields.matching import Matched, match
 from xeof.filling.fit import FilledFit
-from xeof.filling.history.filter import TimeFilter
 from xeof.filling.history.model import WithHistory
 from xeof.filling.history.predicting import WindowPipeline
 from xeof.filling.history.reading import Timeline, read_history
-from xeof.filling.history.rehearsal import MEMORY
-from xeof.filling.lagged.stage import Lagged
+from xeof.filling.history.rehearsal import unrehearsed
 from xeof.filling.pipeline import Pipeline
 from xeof.filling.support import Support, predict_new, supported
 from xeof.filling.uncertainty.errors import ErrorModel
 from xeof.filling.unseen.extension import with_their_errors
+from xeof.messages import InputWarning, warn
 from xeof.modes.applying import applied
 
+UNLIKELY = 0.01
 Members = dict[str, Maps]
 
 
@@ -33,6 +35,7 @@ def apply_fill(fit: FilledFit, new: Any, mask: Any, history: Any = None) -> xr.D
         return applied(matched, **_alone(fit, matched))
     model = _with_history(fit)
     timeline = read_history(fit.layout, matched, history, mask, model.memory.reach)
+    _warn_if_filled(fit, timeline)
     return applied(matched, **_after(fit, matched, model, timeline))
 
 
@@ -80,14 +83,27 @@ def _after(fit: FilledFit, matched: Matched, model: WithHistory, timeline: Timel
 
 
 def _with_history(fit: FilledFit) -> WithHistory:
-    """A model that was never rehearsed for it has the fit's own filter and stages."""
     alone, layout = fit.single_images.value, fit.layout
     if alone.history is not None and alone.history.value is not None:
         return alone.history.value
     coverage = sum(map(fit.coverage, layout.parts)) / len(layout.parts)
-    time_filter = TimeFilter.of(fit.pipeline.lowrank.factors(layout), coverage, alone.noise)
-    stages = ([own for own in each if not isinstance(own, Lagged)] for each in fit.pipeline.stages)
-    return WithHistory(MEMORY, time_filter, tuple(stages), None)
+    return unrehearsed(
+        fit.pipeline.lowrank.factors(layout), coverage, alone.noise, fit.pipeline.stages
+    )
+
+
+def _warn_if_filled(fit: FilledFit, timeline: Timeline) -> None:
+    """Nothing marks the estimates in a filled array, but a record with gaps seldom has none."""
+    for images, part in product(timeline.sources[:-1], fit.layout.parts):
+        coverage, usual = images.coverage(part), np.mean(fit.coverage(part) >= 1)
+        if (coverage >= 1).all() and usual ** len(coverage) < UNLIKELY:
+            text = (
+                "The history has no gaps, though the fitted record had. If it is filled output, "
+                "its estimates pass for observations, and the errors are too narrow. Give what was "
+                "observed, or all of the output, as in apply(today, history=apply(yesterday))."
+            )
+            return warn(InputWarning(text))
+    return None
 
 
 def _unordered(matched: Matched) -> Images:

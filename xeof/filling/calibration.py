@@ -103,7 +103,9 @@ class Calibration:
         self.errors.update(errors)
         models = map(ErrorModel, self._variance(kinds, fitted, alone=True), self._maps, strict=True)
         posteriors = self._image_posterior, self._cell_posteriors
-        history = HistoryRehearsal(self.rehearsal, self.groups, stages, *posteriors, self._margin)
+        history = HistoryRehearsal(
+            self.rehearsal, self.groups, self.pipeline.stages, *posteriors, self._margin
+        )
         return SingleImages(noise, fitted, posteriors[0], tuple(models), Later(history.fit))
 
     def left(self, folds: Sequence[Refitted], stages: Stages) -> dict[HeldTile, Array]:

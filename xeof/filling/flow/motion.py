@@ -102,24 +102,25 @@ class Warp:
 
 
 def carried(
-    values: Array, seen: Array, motion: Array, steps: Array, reach: int
+    values: Array, seen: Array, motion: Array, steps: Array, reach: int, onto: slice = slice(None)
 ) -> tuple[Array, Array]:
     """(lag, time, y, x): the images up to `reach` steps away, moved onto each, and their masks."""
-    times, places = np.arange(len(values)), np.append(0, np.cumsum(steps))
-    stack, masks = np.zeros((2, 2 * reach + 1, *values.shape), np.float32)
-    stack[reach], masks[reach] = values, seen
+    times, places = np.arange(len(values))[onto], np.append(0, np.cumsum(steps))
+    stack, masks = np.zeros((2, 2 * reach + 1, *values[onto].shape), np.float32)
+    stack[reach], masks[reach] = values[onto], seen[onto]
     for sign in (1, -1):
-        displacement = np.zeros((2, *values.shape), np.float32)
+        displacement = np.zeros((2, *values[onto].shape), np.float32)
         for lag in range(1, reach + 1):
-            source = (times + sign * lag).clip(0, len(times) - 1)
-            pair = (source - (sign > 0)).clip(0, len(times) - 2)
+            source = (times + sign * lag).clip(0, len(values) - 1)
+            pair = (source - (sign > 0)).clip(0, len(values) - 2)
             moved = motion[:, pair] * (sign * np.minimum(steps, reach)[pair, None, None]).astype(
                 "f4"
             )
             midway = Warp.by(displacement + moved / 2)
             displacement += np.stack([midway(own) for own in moved])
             there = Warp.by(displacement)
-            timely = (source == times + sign * lag) & (abs(places[source] - places) <= 1.5 * lag)
+            timely = abs(places[source] - places[onto]) <= 1.5 * lag
+            timely &= source == times + sign * lag
             stack[reach + sign * lag] = there(values[source], cubic=True)
             shown = (there(seen[source]) > 0.6) & there.inside
             masks[reach + sign * lag] = shown & timely[:, None, None]

@@ -65,7 +65,11 @@ class Flow(Stage):
         if self.covariance is None or not can_track(tile):
             return np.zeros_like(tile.residual)
         view = Departures.about(tile, self.background, self.power)
-        (stack, masks), found = self._stacks(tile, view), np.empty_like(tile.residual)
+        return self._change(tile, view, *self._stacks(tile, view))
+
+    def _change(self, tile: Tile, view: Departures, stack: Array, masks: Array) -> Array:
+        assert self.covariance is not None
+        found = np.empty_like(tile.residual)
         for rows in even_ranges(len(found), min(len(found), 1 + stack.size // STACKED_VALUES)):
             operands = stack[:, rows] * masks[:, rows], masks[:, rows], self._positions(tile)
             found[rows] = krige(*operands, self.covariance, self.schedule)[self.reach]
@@ -113,6 +117,28 @@ class Flow(Stage):
 
         moved, still = np.sum(list(thread_map(squares, [case.tile for case in cases])), axis=0)
         return bool(moved < MOVING * still)
+
+
+@dataclass(frozen=True, eq=False)
+class LatestFlow(Flow):
+    """The same for the last image of a tile alone, at a fraction of the cost."""
+
+    kind: ClassVar[str] = "flow into the latest image"
+    tracked: int = 6
+    """How many images the motion is found from."""
+
+    def predict(self, tile: Tile) -> Array:
+        total = np.zeros_like(tile.residual)
+        if self.covariance is None or not can_track(tile):
+            return total
+        recent, last = (tile.part(np.s_[-count:, :, :]) for count in (self.tracked, 1))
+        values, motion, steps = self.motion(
+            recent, Departures.about(recent, self.background, self.power)
+        )
+        stacks = carried(values, recent.seen, motion, steps, self.reach, slice(-1, None))
+        view = Departures.about(last, self.background, self.power)
+        total[-1:] = self._change(last, view, *stacks)
+        return total
 
 
 def can_track(tile: Tile) -> bool:

@@ -17,6 +17,7 @@ from xeof.filling.history.filter import Evidence
 from xeof.filling.history.model import WithHistory
 from xeof.filling.history.reading import Timeline
 from xeof.filling.history.window import Windows, window_of
+from xeof.filling.lagged.recalled import Recalled
 from xeof.filling.pipeline import Pipeline
 from xeof.filling.stages import Stage
 from xeof.filling.tiles.geometry import Geometry
@@ -144,7 +145,11 @@ class _InTurn(Stage):
         return any(stage.is_kept for stage in self.stages)
 
     def describe(self) -> str:
-        return ""
+        return "; ".join(stage.describe() for stage in self.stages if stage.is_kept)
+
+    def tiles(self, geometry: Geometry) -> Tiles:
+        whole = (stage.tiles(geometry) for stage in self.stages if isinstance(stage, Recalled))
+        return next(whole, geometry.tiles())
 
 
 def _looking_back(size: int, reach: int) -> Cut:

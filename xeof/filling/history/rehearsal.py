@@ -2,34 +2,48 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from itertools import product
+from functools import cached_property
+from itertools import cycle, product
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.random import Generator
 
 from xeof.engine import Array, Blocks
+from xeof.filling.flow.stage import Flow, LatestFlow
 from xeof.filling.hard_gaps import one_side
 from xeof.filling.history.filter import Evidence, TimeFilter
+from xeof.filling.history.forecast import Forecast
 from xeof.filling.history.model import WithHistory
+from xeof.filling.history.residuals import ResidualKriging
 from xeof.filling.history.window import Memory, Windows, window_of
 from xeof.filling.holdout import clouds_over_all
+from xeof.filling.kriging.stage import Kriging
+from xeof.filling.lagged.recalled import MOST_CELLS, Recalled
+from xeof.filling.lagged.stage import Lagged
+from xeof.filling.lowrank.series import Factors
+from xeof.filling.patches import Patch
 from xeof.filling.rehearsal import Refitted, Rehearsal
-from xeof.filling.stages import HeldTile, Stage, errors_left, fit_stages
+from xeof.filling.stages import HeldTile, Stage, Stages, errors_left, fit_stages
 from xeof.filling.tiles.tile import Tile
 from xeof.filling.uncertainty.features import Unknown
 from xeof.filling.uncertainty.posterior import CellPosterior, ImagePosterior
 from xeof.filling.uncertainty.variance import Missed, Variance
 
 MEMORY = Memory()
-NOISES = np.geomspace(1e-6, 0.1, 11)
+NOISES = np.geomspace(1e-5, 0.1, 9)
 POWERS = (2, 1, 0.5, 0.25)
 """Of the persistence."""
-SIDE = 40
-VALUES, IMAGES = 600_000, (24, 96)
+MORE_NOISE, NOISE_TIE = (1, 8, 64, 512), 1.02
+LEAST_NOISE = 1e-3
+SIDE, AHEAD = 40, 2
+VALUES, IMAGES = 350_000, (20, 48)
 """How many values the windows under clouds hold, and the fewest and most windows."""
-SHORT = (1, 3, 2, 1, 5)
-"""The lengths of the histories that are cut short."""
-OUTAGES = (2, 4, 1, 9)
+Ages = tuple[float, float]
+"""The least and the greatest lag that a history has."""
+WHOLE: Sequence[Ages] = [(1, np.inf)]
+SHORT: Sequence[Ages] = [(1, 1), (1, 3), (1, 1), (1, 2)]
+OUTAGES: Sequence[Ages] = [(1, np.inf), (3, np.inf), (1, np.inf), (2, np.inf), (8, np.inf)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,6 +59,8 @@ class Trials:
     evidence: Evidence
     luck: Array
     """(image, 2), from 0 to 1: it chooses the box that is rehearsed."""
+    uncut: set[int]
+    """The variables whose box is the whole patch."""
 
     def errors(self, time_filter: TimeFilter) -> Array:
         """Each image's sum of squares at the sampled cells, if the modes alone fill it."""
@@ -78,20 +94,14 @@ class Trials:
         patch = patches[int(self.luck[number, 0] * len(patches))]
         places = np.argwhere(hidden[patch.cells])
         shape = np.array(patch.cells.shape)
-        sides = np.minimum(shape, max(SIDE, SIDE**2 // shape.min()))
+        longest = shape if variable in self.uncut else max(SIDE, SIDE**2 // shape.min())
+        sides = np.minimum(shape, longest)
         middle = places[int(self.luck[number, 1] * len(places))]
         corner = (middle - sides // 2).clip(0, shape - sides)
         box = tuple(map(slice, corner, corner + sides, strict=True))
         cells, rows = patch.cells[box], np.arange(max(row - MEMORY.reach, 0), row + 1)
-        along = zip(patch.geometry.positions(patch.windows[0])[1:], box, strict=True)
-        record = Tile.of(
-            own.values[rows].take(cells, axis=1),
-            model.series[rows] * (np.arange(model.series.shape[1]) < model.n_fixed),
-            np.where(cells[..., None] >= 0, model.maps[cells], np.nan),
-            model.n_fixed,
-            own.units[variable],
-            (None, *(None if axis is None else axis[at] for axis, at in along)),
-        )
+        series = model.series * (np.arange(model.series.shape[1]) < model.n_fixed)
+        record = _tile(own, replace(model, series=series), patch, box, rows)
         lags, ages = (each[number] for each in self.windows)
         tile = window_of(record, len(rows) - 1, lags, ages, modes)
         held = np.zeros(tile.residual.shape, bool)
@@ -105,13 +115,14 @@ class Trials:
 class HistoryRehearsal:
     rehearsal: Rehearsal
     groups: Sequence[int]
-    stages: Sequence[type[Stage]]
+    stages: Stages
+    """Those of the fit."""
     images: ImagePosterior
     cells: Sequence[CellPosterior]
     margin: float
 
     def fit(self) -> WithHistory | None:
-        """None if no image of the record follows another."""
+        """None if no image of the record follows another. Cost: about that of the fit itself."""
         own, rng = self.rehearsal, np.random.default_rng([self.rehearsal.seed, 6])
 
         def clouds(rows: Array) -> Array:
@@ -124,40 +135,94 @@ class HistoryRehearsal:
         size = min(largest, SIDE**2) * (MEMORY.length + 1) * len(self.groups)
         count = int(np.clip(VALUES // size, *IMAGES))
         kinds = [
-            self._trials(count, clouds, False, rng),
-            self._trials(count, own.seen.__getitem__, True, rng),
-            self._trials(count // 2, clouds, True, rng),
-            self._trials(count // 2, sides, True, rng),
+            self._trials(count, clouds, WHOLE, rng),
+            self._trials(count, own.seen.__getitem__, OUTAGES, rng),
+            self._trials(count // 2, own.seen.__getitem__, SHORT, rng),
+            self._trials(count // 2, clouds, SHORT, rng)
+            + self._trials(count // 2, sides, OUTAGES, rng),
         ]
         if not kinds[0]:
             return None
-        time_filter = self._best_filter(kinds)
+        time_filter = self._before_kriging(self._best_filter(kinds[:2]), kinds[0])
         cases = [{trials: trials.cases(time_filter) for trials in kind} for kind in kinds]
         first = [case for each in cases[0].values() for case in each]
-        stages, errors = fit_stages(self.stages, first, self.groups)
-        model = WithHistory(MEMORY, time_filter, stages, None)
+        stages = fit_stages(self._kinds, first, self.groups)[0]
+        every = [case for kind in cases for each in kind.values() for case in each]
+        final, errors = [], {}
+        for variable, own_stages in enumerate(stages):
+            mine = [case for case in every if case.variable == variable]
+            recalled, current = self._recalled(variable, after(mine, own_stages))
+            forecast = Forecast.fit(current)[0]
+            final.append([*own_stages, *recalled, forecast])
+            errors.update(zip(mine, errors_left(current, [forecast]), strict=True))
+        model = WithHistory(MEMORY, time_filter, tuple(final), None)
         missed = [
             [own for pair in kind.items() for own in self._missed(model, *pair, errors)]
             for kind in cases
         ]
         return replace(model, variances=variances_of(missed, self.groups, self.margin))
 
+    @property
+    def _kinds(self) -> list[type[Stage]]:
+        """Kriging, and any other stage that the fit found of use."""
+        if not self.stages[0]:
+            return [ResidualKriging]
+        kept = {Kriging, *(type(own) for each in self.stages for own in each if own.is_kept)}
+        kinds = (kind for kind in map(type, self.stages[0]) if kind in kept - {Lagged})
+        return [LatestFlow if kind is Flow else kind for kind in kinds]
+
+    @cached_property
+    def _lagged(self) -> dict[int, tuple[Lagged, Patch]]:
+        """By variable: the fit's stage, if it was kept and a small patch is the whole field."""
+        return {
+            patch.variable: (stage, patch)
+            for patch in self.rehearsal.patches
+            if patch.geometry.shape[0] == 1 and patch.cells.shape == patch.geometry.shape[2:]
+            if np.count_nonzero(patch.cells >= 0) <= MOST_CELLS
+            for stage in self.stages[patch.variable]
+            if isinstance(stage, Lagged) and stage.is_kept
+        }
+
+    def _recalled(
+        self, variable: int, cases: Sequence[HeldTile]
+    ) -> tuple[list[Stage], Sequence[HeldTile]]:
+        """Any lagged covariances, and the cases after those of the images not rehearsed."""
+        if variable not in self._lagged or not cases:
+            return [], cases
+        own, (like, patch) = self.rehearsal, self._lagged[variable]
+        unseen = np.any([fold.held.any(axis=1) for fold in own.blackouts], axis=0)
+        record = _tile(own, own.whole.factors, patch, np.s_[:, :], np.arange(len(unseen)))
+        record = replace(record, positions=(self._times, *record.positions[1:]))
+        stage = Recalled.learned(like, record.part(np.s_[~unseen, :, :])).tried(cases)
+        if stage is None:
+            return [], cases
+        whole = replace(Recalled.learned(like, record), weights=stage.weights, gain=stage.gain)
+        return [whole], after(cases, [stage])
+
+    @property
+    def _times(self) -> Array:
+        return np.append(0, np.cumsum(np.minimum(self.rehearsal.problem.steps, 2 * MEMORY.reach)))
+
     def _trials(
-        self, count: int, hide: Callable[[Array], Array], cut: bool, rng: Generator
+        self, count: int, hide: Callable[[Array], Array], ages: Sequence[Ages], rng: Generator
     ) -> list[Trials]:
-        """If `cut`, some histories are short, and some end in an outage."""
-        own, found = self.rehearsal, []
-        times = np.append(0, np.cumsum(np.minimum(own.problem.steps, 2 * MEMORY.reach)))
+        """The histories take turns through the `ages`."""
+        own, found, times, turns = self.rehearsal, [], self._times, cycle(ages)
         shown, sampled = own.seen.any(axis=1), slice(own.n_sampled)
+        usable = []
         for fold in own.blackouts:
-            rows = np.flatnonzero(fold.held.any(axis=1))
+            # Maps that have seen the next images would know more than they ever can.
+            unseen = np.append(fold.held.any(axis=1) | ~shown, np.ones(AHEAD, bool))
+            before_more = sliding_window_view(unseen, AHEAD + 1).all(axis=1)
+            rows = np.flatnonzero(before_more & shown)
             rows = rows[(MEMORY.windows(times, shown, rows).lags > 0).any(axis=1)]
-            if not rows.size:
-                continue
-            rows = np.resize(rng.permutation(rows), count // len(own.blackouts))
+            usable += [(fold, rows)] if rows.size else []
+        total = sum(len(rows) for _, rows in usable)
+        for fold, some in usable:
+            rows = np.resize(rng.permutation(some), -(-count * len(some) // total))
             each = [
-                MEMORY.windows(times, shown & _kept(len(times), row, number * cut), row[None])
-                for number, row in enumerate(rows)
+                MEMORY.windows(times, shown & _within(len(times), row, *next(turns)), row[None])
+                for row in rows
             ]
             windows, hidden = Windows(*map(np.concatenate, zip(*each, strict=True))), hide(rows)
             model = fold.factors
@@ -169,7 +234,7 @@ class HistoryRehearsal:
             last = Evidence.of(visible, fixed[rows], maps, own.weight)
             evidence.normal[:, -1], evidence.rhs[:, -1] = last
             luck = rng.random((len(rows), 2))
-            found.append(Trials(own, fold, rows, hidden, windows, evidence, luck))
+            found.append(Trials(own, fold, rows, hidden, windows, evidence, luck, {*self._lagged}))
         return found
 
     def _best_filter(self, kinds: Sequence[Sequence[Trials]]) -> TimeFilter:
@@ -179,12 +244,25 @@ class HistoryRehearsal:
         def best(options: Sequence[tuple[float, float]]) -> tuple[float, float]:
             filters = [TimeFilter.of(factors, coverage, *option) for option in options]
             squares = np.array(
-                [[sum(t.errors(f).sum() for t in kind) for kind in kinds[:2]] for f in filters]
+                [[sum(t.errors(f).sum() for t in kind) for kind in kinds] for f in filters]
             )
             return options[np.argmin((squares / (squares.min(axis=0) + 1e-300)).sum(axis=1))]
 
         noise, _ = best(list(product(NOISES.tolist(), [1.0])))
         return TimeFilter.of(factors, coverage, *best(list(product([noise], POWERS))))
+
+    def _before_kriging(self, alone: TimeFilter, kind: Sequence[Trials]) -> TimeFilter:
+        """Weak modes are better left to kriging, which cannot undo what they put into a hole."""
+        best, least = alone, np.inf
+        for factor in MORE_NOISE:
+            option = replace(alone, noise=alone.noise * factor)
+            cases = [case for trials in kind for case in trials.cases(option)]
+            errors = fit_stages([ResidualKriging], cases, self.groups)[1].values()
+            error = sum(float(own @ own) for own in errors) ** 0.5
+            if option.noise > NOISES[-1] or error > NOISE_TIE * least:
+                break
+            best, least = option, min(error, least)
+        return best
 
     def _missed(
         self,
@@ -201,15 +279,30 @@ class HistoryRehearsal:
         visible = own.visible(trials.fold.held, slice(None))
         for variable, posterior in enumerate(self.cells):
             covariances = posterior.covariance(visible, factors.series)
-            mine = [case for case in cases if case.variable == variable]
-            fresh = [case for case in mine if case not in errors]
-            errors.update(zip(fresh, errors_left(fresh, model.stages[variable]), strict=True))
-            for case in mine:
+            for case in (case for case in cases if case.variable == variable):
                 slots = np.full(len(case.rows), cases[case])
                 rows = coverage[slots], modes[slots], cycles[slots]
                 unknown = Unknown(*rows, covariances[case.cells], posterior.terms)
                 found.append(Missed(case, unknown, errors[case]))
         return found
+
+
+def unrehearsed(factors: Factors, coverage: Array, noise: float, stages: Stages) -> WithHistory:
+    """From the fit's own filter and stages, where no rehearsal can be had.
+
+    The residuals of images that the modes never saw are larger than those that the kriging was
+    weighed on, so its weights may sum to 1 at most.
+    """
+
+    def adapted(stage: Stage) -> Stage:
+        if not isinstance(stage, Kriging):
+            return LatestFlow(**vars(stage))
+        total = max(1, sum(term.weight for term in stage.terms))
+        return replace(stage, terms=[replace(t, weight=t.weight / total) for t in stage.terms])
+
+    own = tuple([adapted(s) for s in each if type(s) in (Kriging, Flow)] for each in stages)
+    least = LEAST_NOISE if any(stage.is_kept for each in own for stage in each) else 0
+    return WithHistory(MEMORY, TimeFilter.of(factors, coverage, max(noise, least)), own, None)
 
 
 def variances_of(
@@ -225,9 +318,27 @@ def variances_of(
     return tuple(found[group] for group in groups)
 
 
-def _kept(size: int, row: int, number: int) -> Array:
-    """Which rows a history has. Of every four, one is short and one ends in an outage."""
-    back, (turn, kind) = row - np.arange(size), divmod(number, 4)
-    if kind == 1:
-        return back <= SHORT[turn % len(SHORT)]
-    return back > OUTAGES[turn % len(OUTAGES)] * (kind == 3)
+def _tile(
+    rehearsal: Rehearsal, model: Factors, patch: Patch, box: tuple[slice, ...], rows: Array
+) -> Tile:
+    """A (y, x) box of a patch, with no times yet."""
+    cells, along = patch.cells[box], patch.geometry.positions(patch.windows[0])[1:]
+    return Tile.of(
+        rehearsal.values[rows].take(cells, axis=1),
+        model.series[rows],
+        np.where(cells[..., None] >= 0, model.maps[cells], np.nan),
+        model.n_fixed,
+        rehearsal.units[patch.variable],
+        (None, *(None if own is None else own[at] for own, at in zip(along, box, strict=True))),
+    )
+
+
+def _within(size: int, row: int, least: float, greatest: float) -> Array:
+    lags = row - np.arange(size)
+    return (lags >= least) & (lags <= greatest)
+
+
+def after(cases: Sequence[HeldTile], stages: Sequence[Stage]) -> Sequence[HeldTile]:
+    for stage in (stage for stage in stages if stage.is_kept):
+        cases = list(map(HeldTile.after, cases, stage.rehearse(cases), strict=True))
+    return cases

@@ -31,14 +31,16 @@ class Autoregression:
 
         Cost: about 10 n multiply-adds per value and iteration, for n series.
         """
+        filters = self.filters(values, seen, linked)
+        return conditional(values, seen, linked, filters, 2 * self.iterations)
+
+    def filters(self, values: Array, seen: Array, linked: Array) -> list[Array]:
+        """The fitted model, as `_whitening` gives it. It is empty if there is nothing to fit."""
         order = 1 + (len(values) >= self.rows_per_series * values.shape[1])
-        usable = np.convolve(linked, np.ones(order))[order : len(values)] == order
-        size = float(values.std())
+        (usable, free), size = _usable(seen, linked, order), float(values.std())
         if usable.sum() < 2 or not size:
-            return values
-        free = (1 - seen) * np.append(np.zeros(order), usable).astype(np.float32)[:, None]
-        first = drawn = values / np.float32(size)
-        rng, moments = np.random.default_rng(0), np.zeros(())
+            return []
+        drawn, rng, moments = values / np.float32(size), np.random.default_rng(0), np.zeros(())
         for number in range(self.draws + 1):
             rows = np.hstack(_lags(drawn, order))[usable]
             own = (rows.T @ rows).astype(np.float64) / len(rows)
@@ -48,7 +50,7 @@ class Autoregression:
             if number < self.draws:
                 noise = rng.standard_normal((len(usable), values.shape[1]), np.float32)
                 drawn = _nearest(drawn, free, filters, usable, noise, self.iterations)
-        return size * _nearest(first, free, filters, usable, np.zeros(1, "f4"), 2 * self.iterations)
+        return filters
 
     def _whitening(self, moments: Array, n: int) -> list[Array]:
         """H_l, such that the sum of x_t-l H_l is white noise."""
@@ -58,6 +60,23 @@ class Autoregression:
         noise = terms.T @ moments @ terms + self.ridge / 10 * np.eye(n)
         whitened = np.linalg.solve(np.linalg.cholesky(noise), terms.T).T
         return np.split(whitened.astype(np.float32), len(terms) // n)
+
+
+def conditional(
+    values: Array, seen: Array, linked: Array, filters: list[Array], iterations: int
+) -> Array:
+    """The `values`, with the means under a fitted model in their gaps."""
+    if not filters or not (size := float(values.std())):
+        return values
+    usable, free = _usable(seen, linked, len(filters) - 1)
+    first = values / np.float32(size)
+    return size * _nearest(first, free, filters, usable, np.zeros(1, "f4"), iterations)
+
+
+def _usable(seen: Array, linked: Array, order: int) -> tuple[Array, Array]:
+    """Which rows after the first `order` follow that many others, and the gaps in those rows."""
+    usable = np.convolve(linked, np.ones(order))[order : len(seen)] == order
+    return usable, (1 - seen) * np.append(np.zeros(order), usable).astype(np.float32)[:, None]
 
 
 def _lags(values: Array, order: int) -> list[Array]:

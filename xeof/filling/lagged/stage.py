@@ -100,6 +100,10 @@ class Lagged(Stage):
             found.update(zip(periods, np.split(total, ends[:-1]), strict=True))
         return [found[case] for case in cases]
 
+    def linked(self, tile: Tile) -> Array:
+        """Whether each image follows the one before."""
+        return np.append(False, tile.steps <= self.longest_step)
+
     def _tiles(self, shape: Sequence[int], periodic: bool = False) -> Tiles:
         layers, times, ny, nx = shape
         down, across = self.sides
@@ -114,8 +118,7 @@ class Lagged(Stage):
         if self.model is None or tile.positions[0] is None or not valid.any():
             return change
         view = Departures.about(tile, self.background, self.power)
-        values = view.of(tile.completed)
-        linked = np.append(False, tile.steps <= self.longest_step)
+        values, linked = view.of(tile.completed), self.linked(tile)
         values[:, valid] = self.model.complete(values[:, valid], tile.seen[:, valid], linked)
         return (view.back(values) - tile.completed) * valid
 
