@@ -9,6 +9,8 @@ import xeof
 from benchmarks.synthetic import clouds, smooth_noise
 from tests.support.results import reopened
 from xeof.filling.hard_gaps import HardGaps
+from xeof.filling.tiles.tile import Tile
+from xeof.filling.uncertainty.features import Features, Unknown
 from xeof.linalg.masked import pair_products, times_packed, unpack
 
 FILLERS = pytest.mark.parametrize("filler", [xeof.dineof, xeof.fill])
@@ -161,9 +163,10 @@ def test_errors_are_alike_at_all_levels(filler, alike):
     real = truth.weighted(result.weights * box).mean(["depth", "lat", "lon"])
     assert_honest(band["value"], band["error"], real, True)
     means = result.sample(12).weighted(result.weights * box).mean(["depth", "lat", "lon"])
-    # Members are joined to the observations, so their mean is not quite the fill.
-    departures = np.sqrt(((means - band["value"]) ** 2).mean("member"))
-    assert (departures / band["error"]).median() == pytest.approx(1, abs=0.15)
+    # Members are joined to the observations, so they are judged about their own mean.
+    spread = means.var("member", ddof=1).mean() * (1 + 1 / 12)
+    miss = ((means.mean("member") - real) ** 2).mean()
+    assert np.sqrt(spread / miss) == pytest.approx(1, abs=0.15)
 
 
 @pytest.mark.parametrize("sign", [1, -1])
@@ -218,6 +221,40 @@ def test_ensembles_keep_their_spread_and_the_steps_that_are_always_there(filler)
     # The truth should differ from a member as another member does.
     apart = [float(((members[1:] - own) ** 2).mean()) ** 0.5 for own in (members[0], truth)]
     assert apart[0] == pytest.approx(apart[1], rel=0.15)
+
+
+def test_outages_that_all_last_long_are_rehearsed_as_long():
+    rng = np.random.default_rng(1)
+    values = smooth_noise(rng, (400, 5, 5), (1, 2, 2)).reshape(400, 25)
+    values += 0.4 * smooth_noise(rng, (400, 5, 5), (1, 0, 0)).reshape(400, 25)
+    truth = xr.DataArray(values * np.exp(rng.normal(0, 0.8, 25)), dims=("time", "station"))
+    truth = truth.assign_coords(time=xr.date_range("2020", periods=400))
+    outage = smooth_noise(rng, (400, 5, 5), (12, 0, 0)).reshape(400, 25) > 0.7
+    result = truth.where(~outage).eof.dineof()
+    miss, error = (result.filled - truth).values[outage], result.error.values[outage]
+    assert 0.9 < np.mean(abs(miss) < 1.96 * error) < 0.99
+    assert result.validation.attrs["rmse"] == pytest.approx(np.sqrt(np.mean(miss**2)), rel=0.2)
+
+
+def test_a_season_that_is_most_of_the_year_is_widened_in_every_year():
+    month = np.arange(60) % 12
+    seen = np.ones((60, 10), bool)
+    seen[month < 8, :3] = False
+    held = HardGaps.of(seen).widened(True, np.random.default_rng(0))
+    assert (held[:, :3] == np.isin(month, (8, 9))[:, None]).all()
+    assert not held[:, 3:].any()
+
+
+def test_the_size_of_an_image_is_known_far_into_its_gaps():
+    values = np.random.default_rng(2).standard_normal((3, 30, 40))
+    values[1] = 4 * values[0]
+    values[..., 20:] = values[2] = np.nan
+    maps = np.zeros((30, 40, 2))
+    tile = Tile.of(values, np.ones((3, 2)), maps, 1, 1.0, tuple(map(np.arange, values.shape)))
+    unknown = Unknown(np.ones(3), *np.zeros((2, 3, 1)), np.zeros((30, 40, 2)), [0])
+    [(_, size)] = Features(8.5).of(tile, unknown, ["size of the image"])
+    assert (size[1] - size[0])[:, -1] == pytest.approx(np.log(16), abs=0.7)
+    assert (size[2] == 0).all()
 
 
 def test_the_rarest_cells_are_rehearsed_apart_from_a_coast():

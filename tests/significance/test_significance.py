@@ -255,3 +255,11 @@ def test_the_lost_mean_of_very_red_noise_is_not_taken_for_a_change_of_variance()
     assert envelope(values).std() > 0.05
     rng = np.random.default_rng(0)
     assert Surrogates.of(values, np.ones(59), Terms(np.zeros(60, int)), rng).size.std() < 0.02
+
+
+def test_a_block_must_fit_twice_into_the_samples_that_have_data():
+    values = np.random.default_rng(0).standard_normal((40, 6))
+    values[10:] = np.nan
+    result = xr.DataArray(values, dims=("time", "x")).eof.lseof(1)
+    with pytest.raises(ValueError, match="block=1"):
+        result.significance(block=10, permutations=0)

@@ -8,7 +8,7 @@ from numpy.random import Generator
 from xeof.engine import Array
 
 LONG = 4
-"""A run of gaps is long if it has this many times the median run's length."""
+"""A run of gaps is long if it has this many times the length of an ordinary one."""
 NEARLY_EMPTY, SCARCE = 0.03, 1 / 3
 """An image or a cell with under these shares of the typical one's observations is hard to fill."""
 FEW = 16
@@ -33,8 +33,7 @@ class HardGaps:
         scarce = count < SCARCE * np.median(count)
         gaps = ~seen & ~scarce
         lengths = _run_lengths(gaps)
-        starts = gaps & np.diff(gaps, axis=0, prepend=False)
-        long = lengths >= LONG * (np.median(lengths[starts]) if starts.any() else 1)
+        long = lengths >= LONG * _ordinary_run(gaps, lengths, gaps[:, ~scarce].mean())
         long &= long.sum() > LEAST_SHARE * gaps.sum()
         empty = per_row < NEARLY_EMPTY * (per_row @ per_row.astype(float)) / per_row.sum()
         return cls(seen, long | (gaps & empty[:, None]), scarce & [count < FEW, count >= FEW])
@@ -42,11 +41,15 @@ class HardGaps:
     def widened(self, forward: bool, rng: Generator) -> Array:
         """The observations that the long gaps would cover if each were half as long again.
 
-        They lie as deep in a gap as the real ones do, and a gap that recurs still recurs.
+        They lie as deep in a gap as the real ones do, and a gap that recurs still recurs. Those of a
+        cell that is mostly dark grow less, so that it keeps half its other times.
         """
         order = slice(None, None, 1 if forward else -1)
         long, row = self.long[order], np.arange(len(self.seen), dtype=np.int32)[:, None]
-        reach = np.maximum.accumulate(np.where(long, row + (_run_lengths(long) + 1) // 2, -1))
+        dark = long.mean(axis=0, dtype=np.float32)
+        rate = (1 - dark) / np.maximum(dark, 1 - dark) / 2
+        growth = np.ceil(_run_lengths(long).astype(np.float32) * rate - 1e-3).astype(np.int32)
+        reach = np.maximum.accumulate(np.where(long, row + growth, -1))
         held = self.seen & (row <= reach)[order]
         if (share := held.sum() / self.seen.sum()) > MOST_HIDDEN:
             held &= rng.random((len(held), 1)) < MOST_HIDDEN / 2 / share
@@ -75,6 +78,17 @@ def one_side(places: Array, n_rows: int, rng: Generator) -> Array:
     sides = np.vstack([places.T, 1 - places.T])
     sides = sides[np.ptp(sides, axis=1) > 0] if np.ptp(places, axis=0).any() else sides
     return sides[rng.integers(len(sides), size=n_rows)] < rng.uniform(0.3, 0.95, (n_rows, 1))
+
+
+def _ordinary_run(gaps: Array, lengths: Array, share: float) -> float:
+    """The median length of the runs, unless that is far more than gaps at random times would give.
+
+    Rehearsed clouds fall at random times, and so say nothing of outages that all last long.
+    """
+    starts = gaps & np.diff(gaps, axis=0, prepend=False)
+    median = float(np.median(lengths[starts])) if starts.any() else 1
+    by_chance = round(np.log(0.5) / np.log(np.clip(share, 0.5, 0.999)))
+    return median if median <= 2 * by_chance else by_chance
 
 
 def _run_lengths(flags: Array) -> Array:

@@ -114,6 +114,8 @@ def assess(
         if tests.resamples:
             memory = np.abs(persistence(pcs, record.steps)[0]).max()
             block = int(tests.block or block_length(memory, len(pcs)))
+            # Only now is it known how many samples have data.
+            whole(1, len(pcs) // 2, example=1).check("block", block, "significance")
             quantiles = widened(tests.alpha, tests.resamples, block, memory, len(pcs))
             draws = draw_rows(len(pcs), block, tests.resamples, block_rng)
             resampled = record.bootstrap(values, own_area, pcs, draws, tick)

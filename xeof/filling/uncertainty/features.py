@@ -38,6 +38,7 @@ class Features:
     near: float = 1
     wide: float = 3
     far: float = 9
+    image: float = 27
     recent: float = 1
     lately: float = 2
     long_ago: float = 4
@@ -59,6 +60,7 @@ class Features:
         leading = modes[..., : unknown.cycles.shape[1]]
         own = [tile.smooth(tile.mean_in_time(v), 0, self.near) for v in (energy, tile.seen)]
         usual = (own[0] + self.cell_prior * self.typical) / (own[1] + self.cell_prior)
+        whole = (modes[None] ** 2).sum(axis=-1) + usual
         sums = tile.smooth(energy, 0, self.wide), density(self.wide) * tile.sea(self.wide)
 
         @cache
@@ -69,6 +71,12 @@ class Features:
         def residuals(steps: float) -> Array:
             total, share = (tile.smooth(values, steps, 0) for values in sums)
             return np.log((total + self.local_prior * usual) / (share + self.local_prior))
+
+        def size_of_image() -> Array:
+            """What is seen of a stormy image says that its gaps are stormy too."""
+            anomalies = expand(tile.series[:, tile.n_fixed :], modes) * tile.seen + tile.zeroed
+            total = tile.smooth(anomalies**2 / whole, 0, self.image) / (tile.sea(self.image) + 1e-6)
+            return np.log((total + self.local_prior) / (density(self.image) + self.local_prior))
 
         def unseen_modes(power: int) -> Array:
             share = (1 + self.clear_image * unknown.coverage.astype(np.float32)) ** -power
@@ -86,6 +94,9 @@ class Features:
             "residuals nearby": lambda: residuals(0),
             "residuals lately": lambda: residuals(self.lately),
             "unrest": lambda: residuals(self.lately) - np.float32(np.log(self.typical)),
+            "size of the image": size_of_image,
+            "variance of the cell": lambda: np.log(whole),
+            # Only older saved models ask for the next three.
             "modes": lambda: np.log((modes[None] ** 2).mean(axis=-1) + self.typical),
             "unknown modes": lambda: np.log(unseen_modes(1) + usual),
             "empty image": lambda: np.log(unseen_modes(2) + TINY),

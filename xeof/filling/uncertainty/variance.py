@@ -22,8 +22,11 @@ VOIDS = (
     *("void near", "void wide", "void far", "void recently", "void wide and recently"),
     *("void far and long", "void always"),
 )
-RESIDUALS = ("residuals of the cell", "residuals nearby", "residuals lately", "modes")
-HELP = ("void wide", "void far", "void recently", "unrest")
+RESIDUALS = (
+    *("residuals of the cell", "residuals nearby", "residuals lately"),
+    *("variance of the cell", "size of the image"),
+)
+HELP = ("void wide", "void far", "void recently", "unrest", "size of the image")
 TERMS = {None: VOIDS + RESIDUALS, "image posterior": HELP, "cell posterior": HELP}
 """For each term, the feature that it starts from, and those that calibrate it."""
 UNSEEN_SEASON = 4
