@@ -41,8 +41,8 @@ class HardGaps:
     def widened(self, forward: bool, rng: Generator) -> Array:
         """The observations that the long gaps would cover if each were half as long again.
 
-        They lie as deep in a gap as the real ones do, and a gap that recurs still recurs. Those of a
-        cell that is mostly dark grow less, so that it keeps half its other times.
+        They lie as deep in a gap as the real ones do, and a gap that recurs still recurs. Those of
+        a cell that is mostly dark grow less, so that it keeps half its other times.
         """
         order = slice(None, None, 1 if forward else -1)
         long, row = self.long[order], np.arange(len(self.seen), dtype=np.int32)[:, None]

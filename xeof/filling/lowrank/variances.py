@@ -34,8 +34,10 @@ class Gains:
     total: float = 1.0
 
     @classmethod
-    def of(cls, anomalies: Anomalies, solution: Solution, seed: int) -> Self:
-        """From the anomalies of the filled field.
+    def of(
+        cls, anomalies: Anomalies, solution: Solution, seed: int, guess: Blocks | None = None
+    ) -> Self:
+        """From the anomalies of the filled field. The modes may be of departures from a `guess`.
 
         Cost: picking the cells out of the field and of its fill. The rest is done on the sample.
         """
@@ -49,6 +51,8 @@ class Gains:
         # With the cycles in it, a draw in a long gap returns to the season and not to the mean.
         fixed = slice(factors.n_fixed)
         baseline = factors.series[:, fixed] @ to_host(factors.maps[cells, fixed]).T
+        if guess is not None:
+            baseline = baseline + guess.take(cells)
         scale = solution.scale[cells]
         draws = completions(
             (filled - baseline) / scale,
