@@ -208,7 +208,7 @@ def test_eofs_reads_a_large_record_once(reads):
 
 def test_a_large_fill_is_written_in_one_pass(expected, reads, monkeypatch):
     write = Input.write
-    monkeypatch.setattr(Input, "write", lambda *given: reads.clear() or write(*given))
+    monkeypatch.setattr(Input, "write", lambda *given, **own: reads.clear() or write(*given, **own))
     xeof_command("fill", "days", "out.nc", "-n", 3)
     assert len(reads) <= 24
     output = xr.load_dataset("out.nc")

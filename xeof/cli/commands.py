@@ -9,6 +9,7 @@ import xarray as xr
 
 import xeof
 import xeof.cli.options as shared
+from xeof.cli.filling import EVERYWHERE, run_fill
 from xeof.cli.job import Job, refuse
 from xeof.cli.messages import Program
 
@@ -16,7 +17,6 @@ FITTING_OPTIONS = (
     *("n", "log", "log_var", "anomaly", "base_period", "detrend", "standardize", "no_weights"),
     *("save_model", "min_coverage", "max_gap", "device", "domain"),
 )
-EVERYWHERE = "all"
 COUPLED, WAVES = ("mca", "cca"), ("hilbert", "extended", "pop")
 OWN_OPTIONS = {
     **dict.fromkeys(["other", "other_var", "other_box"], COUPLED),
@@ -42,6 +42,7 @@ def main() -> None:
 @click.option("--model", type=shared.PATH, metavar="FILE", help="Apply this saved fit.")
 @click.option("--save-model", type=shared.PATH, metavar="FILE", help="Save the fit, for --model.")
 @shared.reading
+@shared.combining
 @shared.analysis
 @shared.filling
 @click.option(
@@ -63,6 +64,7 @@ def main() -> None:
     metavar="STEPS|TIME",
     help="Leave unfilled the gaps longer than this, such as 5 or 10D.",
 )
+@shared.delivering
 @shared.device
 @shared.running
 def fill(paths: Sequence[str], **options: Any) -> None:
@@ -72,28 +74,7 @@ def fill(paths: Sequence[str], **options: Any) -> None:
     """
     if options["model"]:
         refuse(options, (*FITTING_OPTIONS, *FILLING_OPTIONS), "with --model, whose fit is fixed")
-    everywhere = options["domain"] == EVERYWHERE
-    options["domain"] = None if everywhere else options["domain"]
-    job = Job(paths, options, domain=options["domain"], fewest=1)
-    source = job.source
-    if all(source.record.sizes[dim] == 1 for dim in source.dims):
-        refuse(options, ["save_model"], "on one image, which has no model")
-    if job.model is not None:
-        output = source.filled(job.model.apply(source.data, source.mask))
-        job.say(f"applied {job.model.heading}")
-        job.write(output)
-        newest = output.isel({dim: [-1] for dim in source.dims})
-        job.plot(lambda: xeof.plots.snapshot(newest)[0].figure)
-        return
-    domain: Any = everywhere or source.domain or None
-    result = xeof.fill(
-        job.data, options["n"], domain=domain, **job.keywords(), progress=job.progress
-    )
-    job.summarize(result)
-    job.write(source.filled(result))
-    if options["save_model"]:
-        job.write(result.without_field().to_dataset(), options["save_model"])
-    job.plot(lambda: xeof.plots.snapshot(result)[0].figure)
+    run_fill(paths, options)
 
 
 @main.command()

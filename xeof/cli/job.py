@@ -13,7 +13,16 @@ import xarray as xr
 
 import xeof
 from xeof.cli.messages import flag, spell
-from xeof.files import Input, check_outputs, need_gpu, read_clouds, read_input, replacing
+from xeof.files import (
+    Input,
+    check_outputs,
+    is_filled,
+    need_gpu,
+    read_clouds,
+    read_input,
+    replacing,
+    with_history,
+)
 
 CONNECT_SECONDS = 10
 READING = ("dim", "box", "period", "keep", "grid", "missing_value", "valid_range")
@@ -44,8 +53,13 @@ class Job:
             *filter(
                 None, map(options.get, ("clouds", "model", "truth", "grid", "other", "domain"))
             ),
+            *options.get("background", ()),
         ]
         check_outputs(outputs, inputs, others, options["overwrite"])
+        if options.get("history"):
+            # A day that is run again may find its own earlier output among the history.
+            fresh = [path for path in outputs if not is_filled(path)]
+            check_outputs(fresh, inputs, options["history"], overwrite=True)
         if any(path.suffix == ".zarr" for path in outputs):
             _need("zarr")
         if options["plot"]:
@@ -59,23 +73,30 @@ class Job:
         self.inputs, self.on_gpu = inputs, options.get("device") == "cuda"
         if self.on_gpu:
             need_gpu()
-        self.source = self.read(
-            inputs, var=options["var"], mask=options["mask"], model=self.model, **reading
-        )
+        reading |= {"var": options["var"], "mask": options["mask"]}
+        if options.get("history") and self.model is None:
+            both = with_history(inputs, options["history"], **self.choices(**reading))
+        else:
+            both = (self.read(inputs, model=self.model, **reading),) * 2
+        self.reading, (self.source, self.fitted) = reading, both
 
     @property
     def data(self) -> Any:
-        """The input, where it is to be fitted."""
-        return self.source.on_gpu() if self.on_gpu else self.source.data
+        """The input, after any history, where it is to be fitted."""
+        return self.fitted.on_gpu() if self.on_gpu else self.fitted.data
 
     @property
     def progress(self) -> bool | None:
         return False if self.options["quiet"] else None
 
-    def read(self, paths: Any, **choices: Any) -> Input:
-        choices = {key: self.options[key] for key in READING} | choices
+    def choices(self, **own: Any) -> dict[str, Any]:
+        """The keywords of `read_input`."""
         lazy = True if self.options["scheduler"] else None
-        return read_input(paths, lazy=lazy, progress=self.progress, **choices)
+        given = {key: self.options[key] for key in READING}
+        return given | {"lazy": lazy, "progress": self.progress} | own
+
+    def read(self, paths: Any, **own: Any) -> Input:
+        return read_input(paths, **self.choices(**own))
 
     def pair(self) -> tuple[list[Any], dict[str, Any]]:
         """Two fields and their keywords. Of the options for reading, only times hold for both."""
@@ -92,7 +113,7 @@ class Job:
 
     def keywords(self, others: Sequence[Any] = ()) -> dict[str, Any]:
         """Those of a method, as far as options were given. `others` name a second field."""
-        source, options = self.source, self.options
+        source, options = self.fitted, self.options
         for name in set(options["log_var"]) - {*source.names, *others}:
             raise click.UsageError(f"--log-var {name} is not among the variables {source.names}.")
         given = {key: options[key] for key in PASSED_ON if options.get(key) is not None}
@@ -119,7 +140,7 @@ class Job:
     def summarize(self, result: Any) -> None:
         self.say(result.describe(spell))
 
-    def write(self, dataset: xr.Dataset, path: Path | None = None) -> None:
+    def write(self, dataset: xr.Dataset, path: Path | None = None, **delivery: Any) -> None:
         if path := path or self.output:
             with ExitStack() as stack:
                 lazy = any(variable.chunks for variable in dataset.variables.values())
@@ -128,13 +149,15 @@ class Job:
 
                     stack.enter_context(ProgressBar(minimum=1, out=sys.stderr))
                 self._source_of(dataset).write(
-                    dataset, path, self.context.obj, self.options["for_cdo"]
+                    dataset, path, self.context.obj, self.options["for_cdo"], **delivery
                 )
             self.say(f"wrote {path}")
 
     def _source_of(self, output: xr.Dataset) -> Input:
         """The input, less any bounds that no longer fit, as those of months do not fit seasons."""
         record = self.source.record
+        if set(self.source.names) <= set(output):
+            return self.source
         changed = {dim for dim, size in output.sizes.items() if record.sizes.get(dim, size) != size}
         along = {name for name, own in record.variables.items() if changed & {*own.dims}}
         return replace(self.source, record=record.drop_vars(along - {*self.source.names}))

@@ -16,7 +16,7 @@ import numpy as np
 import xeof
 
 FLAGS = {"n": "-n", "variables": "--var"}
-REPEATED = ("--var", "--dim", "--mask", "--missing-value", "--keep")
+REPEATED = ("--var", "--dim", "--mask", "--missing-value", "--keep", "--bias", "--noise")
 """Options that are given again for each value."""
 ENDINGS = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
 

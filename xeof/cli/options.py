@@ -165,6 +165,57 @@ dynamics = _together(
     option("--lags", type=click.IntRange(min=1), help="The lags of extended. By default 10."),
 )
 
+combining = _together(
+    option(
+        "--every",
+        metavar="STEP",
+        help="Fill the steps that have no file too, such as 1D, 6h or 1M: all those of --period.",
+    ),
+    option(
+        "--merge",
+        is_flag=False,
+        flag_value="sensor",
+        metavar="[NAME]",
+        help="Make one field of several sensors or passes. NAME is their dimension, a global "
+        "attribute that tells their files apart, or 'variable'. Put a bare --merge after OUT.",
+    ),
+    option(
+        "--bias",
+        multiple=True,
+        metavar="NAME",
+        help="Subtract this variable of IN, such as sses_bias. One for all --var, or one for each.",
+    ),
+    option(
+        "--noise",
+        multiple=True,
+        metavar="NAME|NUMBER",
+        help="The standard error of the observations, such as sses_standard_deviation or 0.3.",
+    ),
+    option(
+        "--background",
+        multiple=True,
+        metavar="FILES[#NAME]",
+        help="A complete field on any grid, such as an analysis. Repeat it for several.",
+    ),
+    option(
+        "--history",
+        multiple=True,
+        metavar="FILES",
+        help="Earlier images, which help but are not written. Later ones among them are ignored.",
+    ),
+)
+
+delivering = _together(
+    option(
+        "--attr",
+        multiple=True,
+        metavar="[VAR:]NAME=VALUE",
+        help="Set an attribute of OUT, or with no VALUE delete it. Repeat it for several.",
+    ),
+    option("--carry", multiple=True, metavar="NAME", help="Copy this variable of IN to OUT."),
+    option("--pack", is_flag=True, help="Store the fields and their errors as scaled integers."),
+)
+
 device = option(
     "--device",
     type=click.Choice(["cpu", "cuda"]),

@@ -42,9 +42,15 @@ class Contents:
 
     @classmethod
     def of(
-        cls, path: Path, raw: Raw, wanted: Sequence[Hashable] | None, dim: Dims, box: Box | None
+        cls,
+        path: Path,
+        raw: Raw,
+        wanted: Sequence[Hashable] | None,
+        dim: Dims,
+        box: Box | None,
+        alone: bool,
     ) -> Contents:
-        header, dims, along = described(path, raw, dim)
+        header, dims, along = described(path, raw, dim, alone)
         fields = cf.data_variables(header, dims)
         if wanted is None:
             space = {own for name in fields for own in header[name].dims}
@@ -92,15 +98,22 @@ class Contents:
         return variables
 
 
-def described(path: Path, raw: Raw, dim: Dims) -> tuple[xr.Dataset, tuple[Hashable, ...], Hashable]:
+def described(
+    path: Path, raw: Raw, dim: Dims, alone: bool
+) -> tuple[xr.Dataset, tuple[Hashable, ...], Hashable]:
     """The file's header with its dates and its grid as coordinates, and its `_axes`."""
     header = with_dates(raw.header())
-    dims, along = _axes(path, header, dim)
+    dims, along = _axes(path, header, dim, alone)
     return with_geometry(header, dims), dims, along
 
 
-def _axes(path: Path, header: xr.Dataset, dim: Dims) -> tuple[tuple[Hashable, ...], Hashable]:
-    """The file's sample dimensions, of which it may have none, and the one to join along."""
+def _axes(
+    path: Path, header: xr.Dataset, dim: Dims, alone: bool
+) -> tuple[tuple[Hashable, ...], Hashable]:
+    """The file's sample dimensions, of which it may have none, and the one to join along.
+
+    A map that comes `alone` needs no date.
+    """
     stamps = [
         name
         for name, variable in header.variables.items()
@@ -109,7 +122,7 @@ def _axes(path: Path, header: xr.Dataset, dim: Dims) -> tuple[tuple[Hashable, ..
     found = cf.sample_candidates(header)
     fields = [header[name].dims for name in cf.data_variables(header, ()) if header[name].dims]
     in_use = any(set(found) & set(own) for own in fields or [tuple(found)])
-    if not in_use and (stamps or START in header.attrs):
+    if not in_use and (stamps or START in header.attrs or (alone and _are_maps(header, fields))):
         along = max(stamps, key=lambda n: (n == "time", cf.is_a("time", header[n])), default="time")
         if dim in (None, along, (along,)):
             return (), along
@@ -119,6 +132,12 @@ def _axes(path: Path, header: xr.Dataset, dim: Dims) -> tuple[tuple[Hashable, ..
         undated = "" if found or dim else f" has no time variable and no {START}"
         raise InputError(f"{path}{undated}: ", *error.args) from None
     return dims, max(dims, key=lambda own: (own in found, cf.is_a("time", header[own])))
+
+
+def _are_maps(header: xr.Dataset, fields: Sequence[Sequence[Hashable]]) -> bool:
+    space = list({dim for own in fields for dim in own if header.sizes[dim] > 1})
+    positions = cf.degrees(with_geometry(header, ()), space)
+    return all(own is not None for own in positions) and len(space) <= 2
 
 
 def _start(path: Path, raw: Raw) -> float:

@@ -1,9 +1,6 @@
 """Make an output a CF file that keeps what its input said about itself."""
 
-import re
 from collections.abc import Hashable, Mapping, Sequence
-from datetime import UTC, datetime
-from importlib.metadata import version
 from typing import Any
 
 import numpy as np
@@ -11,11 +8,8 @@ import xarray as xr
 
 from xeof.fields import cf
 from xeof.fields.labels import applied_name, refuse_taken, side_by_side
+from xeof.files.delivering.attributes import global_attrs
 from xeof.files.writing import writable
-
-CF_VERSION = 8
-"""Outputs follow CF-1.8, unless the input names a later version."""
-CF_NAME = r"CF[- ]?1\.(\d+)[ ,;]*"
 
 
 def filled_dataset(members: Mapping[Hashable, Mapping[str, Any]], coords: xr.Dataset) -> xr.Dataset:
@@ -35,6 +29,9 @@ def filled_dataset(members: Mapping[Hashable, Mapping[str, Any]], coords: xr.Dat
             },
         )
         refuse_taken(list(about), members)
+        for key, variable in about.items():
+            about[key] = variable.copy(deep=False)
+            about[key].attrs["coverage_content_type"] = "qualityInformation"
         attrs = {k: v for k, v in field.attrs.items() if k not in cf.STALE_ATTRS}
         attrs["ancillary_variables"] = " ".join(map(str, about))
         variables |= {name: xr.Variable(field.dims, field.data, attrs), **about}
@@ -61,7 +58,7 @@ def like_input(
     named += [name for name in names if mapped or name in output]
     added = [name for name in cf.companions(record, named) if name not in output.variables]
     output = output.assign({name: record.variables[name] for name in added})
-    output.attrs = _global_attrs(record.attrs | output.attrs, command)
+    output.attrs = global_attrs(record.attrs | output.attrs, command)
 
     output = writable(output)
     for name, variable in output.variables.items():
@@ -87,15 +84,3 @@ def for_cdo(output: xr.Dataset, dims: Sequence[Hashable]) -> xr.Dataset:
     for name in set(output.coords) - set(output.dims):
         output.variables[name].attrs.pop("axis", None)
     return output
-
-
-def _global_attrs(attrs: dict[Any, Any], command: str) -> dict[Any, Any]:
-    line = f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}: {command} (xeof {version('xeof')})"
-    conventions = str(attrs.get("Conventions", ""))
-    minor = max([CF_VERSION, *map(int, re.findall(CF_NAME, conventions))])
-    others = re.sub(CF_NAME, "", conventions).strip(" ,;")
-    return attrs | {
-        "title": attrs.get("title") or " ".join(["Output of", *command.split()[:2]]),
-        "Conventions": f"CF-1.{minor}" + (f", {others}" if others else ""),
-        "history": f"{line}\n{attrs.get('history', '')}".rstrip("\n"),
-    }

@@ -1,31 +1,40 @@
 """From files to the data of a call, and from its result to a file that matches them."""
 
+import os
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import xarray as xr
 
 from xeof.engine.device import need_room
+from xeof.engine.resources import fits
 from xeof.fields import cf
-from xeof.fields.cf.rules import CHOSEN, DERIVED
-from xeof.fields.cf.variables import described_by
+from xeof.fields.cf.rules import DERIVED
 from xeof.fields.devices import sent
 from xeof.fields.interpreting import own_coords
-from xeof.fields.labels import applied_members
+from xeof.fields.labels import applied_members, applied_name, refuse_taken
 from xeof.fields.loading import boolean, masked
-from xeof.fields.values import decoded
-from xeof.files.contents import described
+from xeof.files.assembling.sensors import VARIABLE, Sensors, one_each_sensor, stacked
+from xeof.files.assembling.source import Choices, Source, noise_name, one_each, read_source
+from xeof.files.assembling.steps import Step
+from xeof.files.assembling.survey import near
+from xeof.files.assembling.timeline import (
+    Timing,
+    missing_steps,
+    one_at_every,
+    with_coverage,
+)
 from xeof.files.conventions import filled_dataset, for_cdo, like_input
 from xeof.files.cutting import Box
+from xeof.files.delivering.attributes import Settings, settings_of, with_own_extent, with_settings
+from xeof.files.delivering.packing import as_given, packings, with_encodings
 from xeof.files.fortran import read_mask, split_name
-from xeof.files.gathering import bare, gathered, read_grid
-from xeof.files.joining import read_record
+from xeof.files.gathering import bare
 from xeof.files.raw import PathLike, find_files
 from xeof.files.writing import write_compressed, write_zarr
-from xeof.messages import Advice, InputError, Option
+from xeof.messages import InputError, Message, Option
 
 
 @dataclass(frozen=True)
@@ -42,6 +51,14 @@ class Input:
     as_dataset: bool
     domain: dict[Hashable, xr.DataArray]
     """The cells to fill even if they are never observed, if any were named."""
+    carried: tuple[Hashable, ...] = ()
+    """The variables that a filled output has unchanged."""
+    merge: Hashable = None
+    """The dimension of the sensors, if they are to become one field."""
+    notes: tuple[Message, ...] = ()
+    """What a summary should say of steps that have no image."""
+    is_bare: bool = False
+    """Whether it is one image with no date, which has been lent a sample dimension."""
 
     @property
     def data(self) -> Any:
@@ -63,23 +80,60 @@ class Input:
             data[name] = data[name].copy(data=inside.data)
         return data if self.as_dataset else data[self.names[0]]
 
+    @property
+    def noise(self) -> dict[Hashable, xr.DataArray]:
+        """The standard error of each field's values, if variables were named for that."""
+        given = [name for name in self.names if noise_name(name) in self.record]
+        return {name: self.record[noise_name(name)].reset_coords(drop=True) for name in given}
+
+    @property
+    def dates(self) -> Any:
+        """The date of each sample, if they have dates."""
+        return cf.dates_along(self.record, self.dims[-1])
+
     def filled(self, found: Any) -> xr.Dataset:
-        """`<var>`, `<var>_error` and `<var>_was_filled`, from a gap filler's result or `apply`."""
+        """`<var>`, `<var>_error` and `<var>_was_filled`, from a gap filler's result or `apply`.
+
+        If the result has earlier samples too, they are left out.
+        """
         if isinstance(found, xr.Dataset):
             members = dict(applied_members(found, name) for name in self.names)
         else:
             members = {name: found.fit.fields(name) for name in self.names}
-        coords = own_coords(self.data)
+        last = {dim: slice(-self.record.sizes[dim], None) for dim in self.dims}
+        members = {n: {k: v.isel(last) for k, v in own.items()} for n, own in members.items()}
+        coords = own_coords(self.data).drop_dims([self.merge], errors="ignore")
         derived = [n for n, own in coords.coords.items() if DERIVED.items() <= own.attrs.items()]
-        return filled_dataset(members, coords.drop_vars(derived))
+        output = filled_dataset(members, coords.drop_vars(derived))
+        carried = self.record.reset_coords()[list(self.carried)]
+        output = output.assign_coords({n: v for n, v in carried.coords.items() if n not in output})
+        output = output.assign({name: carried.variables[name] for name in self.carried})
+        return output.squeeze(self.dims) if self.is_bare else output
 
-    def write(self, output: xr.Dataset, path: PathLike, history: str, cdo: bool = False) -> None:
+    def settings(self, attrs: Sequence[str]) -> Settings:
+        """Attributes for `write`, from texts such as "title=Filled SST" or "sst:comment=Test"."""
+        return settings_of(attrs, [*_written(self.names), *self.carried])
+
+    def write(
+        self,
+        output: xr.Dataset,
+        path: PathLike,
+        history: str,
+        cdo: bool = False,
+        settings: Settings | None = None,
+        pack: bool = False,
+    ) -> None:
         """Write a CF file that keeps the input's metadata: Zarr if its name says so, else NetCDF.
 
-        `history` is the command to record. With `cdo`, time is stored first.
+        `history` is the command to record. With `cdo`, time is stored first. With `pack`, the
+        fields of a `filled` output and their errors are stored as integers.
         """
+        carried = [name for name in self.carried if name in output.data_vars]
+        encodings = as_given(output[carried])
+        encodings |= packings(output, self.record, self.names) if pack else {}
         output = for_cdo(output, self.dims) if cdo else output
         output = like_input(output, self.record, self.names, self.dims, history)
+        output = with_settings(with_encodings(output, encodings), settings or {})
         (write_zarr if Path(path).suffix == ".zarr" else write_compressed)(output, path)
 
 
@@ -95,14 +149,19 @@ def read_input(
     model: Any = None,
     like: Input | None = None,
     domain: str | None = None,
+    carry: Sequence[str] = (),
+    bias: Sequence[str] = (),
+    noise: Sequence[str] = (),
+    every: str | None = None,
+    merge: str | None = None,
     fewest: int = 2,
     **options: Any,
 ) -> Input:
     """Read files as the command line does, whose options these keywords are.
 
-    With no `var`, the variables are those of a fitted `model`, or of another input `like` this one,
-    or else the files' only field. A file alone must have `fewest` time steps. Other `options`
-    go to `open_files`.
+    The variables and the sensors are by default those of a fitted `model`, or of another input
+    `like` this one, or else the files' only field. A bare `--merge` is `merge="sensor"`. A file
+    alone must have `fewest` time steps. Other `options` go to `open_files`.
 
     >>> import tempfile, xeof
     >>> with tempfile.TemporaryDirectory() as folder:
@@ -110,111 +169,96 @@ def read_input(
     ...     read_input(folder, var=["observed"]).data.shape
     (100, 50)
     """
-    files, fitted = find_files(paths), None if model is None else model.fit.layout
-    known = fitted.names if fitted else like.names if like else ()
-    given: list[Hashable] = [n for own in var for n in str(own).split(",")]
-    maps = [*mask, *filter(None, [domain])]
-    asked = [*given, *(own for own in maps if not split_name(own)[0].exists())]
-    first, header, own_dims, along = _first_header(files, asked, dim, fitted, options.get("grid"))
-    if not dim and fitted and set(fitted.samples.dims) <= set(header.dims):
-        dim = fitted.samples.dims
-    dims = own_dims or (along,)
-    single = len(files) == 1 and all(header.sizes[own] == 1 for own in own_dims)
-    if single and model is None and fewest > 1:
-        raise ValueError(
-            f"{files[0]} has only one time step, and EOFs need at least two. Give several files, "
-            "as in 'sst_*.nc'."
-        )
-    given = list(var) if all(own in header for own in var) else given
-    given = list(dict.fromkeys(given)) or _variables(first, header, own_dims, known, maps)
-    names = list(map(bare, given))
-    inner = [
-        name
-        for name in maps
-        if name in header.variables or (name in asked and bare(name) in header)
-    ]
-    wanted = list(dict.fromkeys([*given, *inner]))
-    record = read_record(files, wanted, dim=dim or None, box=box, **options)
-    for name in names:
-        if name in record.coords or not set(dims) <= set(record[name].dims):
-            raise InputError(Option("var", name), f" is not a field along {list(dims)}.")
-        record[name] = _screened(record[name], missing_value, valid_range)
-        record.variables[name].encoding[CHOSEN] = True
-    if len(mask) not in (0, 1, len(names)):
-        raise InputError(Option("mask", mask), f" must be one mask, or one for each of {names}.")
+    paths = [paths] if isinstance(paths, str | os.PathLike) else list(paths)
+    fitted = None if model is None else model.fit.layout
+    known, dates, sensors = _known(model, like, merge)
+    choices = Choices(
+        *(var, dim, [*mask, *filter(None, [domain])], carry, bias, noise),
+        *(missing_value, valid_range, known, fitted, fewest if model is None else 1),
+    )
+    timing = Timing(every, options.get("period"), dates)
+    source, merged, notes = _assembled(paths, choices, sensors, timing, options | {"box": box})
+    record, names, dims, header = source.record, source.names, source.dims, source.header
+    carried = tuple(dict.fromkeys(map(bare, carry)))
+    refuse_taken(_written(names), carried)
+    if box:
+        record = with_own_extent(record, [d for d in record[names[0]].dims if d not in dims])
 
     def flags(option: str, own: str, name: Hashable) -> xr.DataArray:
-        if own in inner:
-            return record[bare(own)]
+        if own in source.inner:
+            found = record[bare(own)]
+            return found.max([merged]) if merged in found.dims else found
         if not split_name(own)[0].exists():
             fault = f" is neither a file nor one of the variables {list(header)}."
             raise InputError(Option(option, own), fault)
         field = record[name]
         if box and name in header:
             # A mask without labels lies on the grid as it was before the cut.
-            field = header[name] if own_dims else header[name].expand_dims(dims)
-        return read_mask(own, field, dim=dims)
+            field = header[name] if {*dims} <= {*header.dims} else header[name].expand_dims(dims)
+        found = read_mask(own, field.isel({merged: 0}, drop=True, missing_dims="ignore"), dim=dims)
+        if (every or merged) and source.along in found.indexes:
+            return found.sortby(source.along).reindex(
+                {source.along: record[source.along]}, "nearest"
+            )
+        return found
 
-    each = zip(names, [*mask] * len(names), strict=False)
-    masks = {name: flags("mask", own, name) for name, own in each}
+    masks = {name: flags("mask", own, name) for name, own in one_each("mask", mask, names).items()}
     domains = {name: flags("domain", domain, name) for name in names if domain}
     as_dataset = len(names) > 1 or bool(fitted and fitted.is_dataset)
-    return Input(record, names, dims, masks, as_dataset, domains)
+    is_bare = source.along not in {*header.dims, *record.coords} and record.sizes[source.along] == 1
+    return Input(record, names, dims, masks, as_dataset, domains, carried, merged, notes, is_bare)
 
 
-def _first_header(
-    files: Sequence[Path], asked: Sequence[Hashable], dim: Any, fitted: Any, grid: PathLike | None
-) -> tuple[Path, xr.Dataset, tuple[Hashable, ...], Hashable]:
-    """The first file that holds a field, with its header and its axes."""
-    for path in files:
-        with gathered(path, asked, read_grid(grid)) as raw:
-            sizes = {own for variable in raw.variables.values() for own in variable.dims}
-            own = fitted.samples.dims if fitted and set(fitted.samples.dims) <= sizes else None
-            header, dims, along = described(path, raw, dim or own)
-        if any(header[name].dims for name in cf.data_variables(header, dims)):
-            break
-    return path, header, dims, along
+def _written(names: Sequence[Hashable]) -> list[Hashable]:
+    return [applied_name(name, own) for name in names for own in ("filled", "error", "was_filled")]
 
 
-def _variables(
-    path: Path,
-    header: xr.Dataset,
-    dims: Sequence[Hashable],
-    known: Sequence[Hashable],
-    masks: Sequence[str],
-) -> list[Hashable]:
-    """Those that are `known`, or else the only field. A single one may have another name."""
-    if len(known) > 1 or (known and known[0] in header):
-        return list(known)
-    names = [name for name in cf.data_variables(header, dims) if name not in masks]
-    # Beside another field, a term of a vertical coordinate is there only to serve it.
-    terms = described_by(header, ["formula_terms"])
-    names = [name for name in names if name not in terms] or names
-    if len(names) != 1:
-        choices = names or list(header.data_vars)
-        raise InputError(
-            f"{path} holds {'several variables' if names else 'no variable'} to analyse: "
-            f"{', '.join(map(str, choices))}. Choose with ",
-            Advice("var", choices[:2] or ["NAME"]),
-            ".",
-        )
-    return names
+def _known(model: Any, like: Input | None, merge: str | None) -> tuple[Any, Any, Sensors | None]:
+    """The variables, the dates and the sensors that the new input is to be like."""
+    if model is not None:
+        layout, sensors = model.fit.layout, Sensors.of(model)
+        if merge and sensors is None:
+            raise InputError(Option("merge", merge), " needs a model that was fitted with it.")
+        dates = layout.samples.dates
+        return layout.names, None if dates is None else dates.values, sensors
+    if like is not None and like.merge is not None:
+        return like.names, like.dates, Sensors.along(like.record, like.merge)
+    return like.names if like else (), like and like.dates, Sensors(merge) if merge else None
 
 
-def _screened(
-    variable: xr.DataArray, missing: Sequence[float], limits: tuple[float, float] | None
-) -> xr.DataArray:
-    """The variable with gaps where the user says that its values are no data."""
-    if not missing and limits is None:
-        return variable
-    variable = decoded(variable)
-    values, attrs = variable.variable, variable.attrs
-    for value in missing:
-        values = values.where(abs(values - value) > 5e-6 * abs(value))
-    if limits is not None:
-        values = values.where((values >= limits[0]) & (values <= limits[1]))
-        attrs = {key: value for key, value in attrs.items() if not str(key).startswith("valid_")}
-        attrs["valid_range"] = np.array(limits).clip(-1e300, 1e300)
-    screened = variable.copy(data=values.data)
-    screened.attrs = attrs
-    return screened
+def _assembled(
+    paths: Sequence[PathLike],
+    choices: Choices,
+    sensors: Sensors | None,
+    timing: Timing,
+    options: dict[str, Any],
+) -> tuple[Source, Hashable, tuple[Message, ...]]:
+    """All files as one record, the dimension of its sensors, and what to say of absent steps."""
+    sets = {"": find_files(paths)} if sensors is None else sensors.sorted_files(paths)
+    merged = sensors and sensors.dim_in(next(iter(sets.values()))[0])
+    stacks, lazy = sensors is not None and merged is None, options.get("lazy")
+    if sensors and stacks and sensors.dim == VARIABLE and not choices.var:
+        choices = replace(choices, var=sensors.sources)
+    if timing.period and (timing.every or stacks or choices.fitted):
+        margin = Step.parsed(timing.every or "1D").length
+        sets = {name: near(files, timing.period, margin) for name, files in sets.items()}
+    if timing.period and (timing.every or stacks):
+        # Which step a stamp belongs to shows only beside its neighbours, whose values stay unread.
+        options = options | {"period": None, "lazy": True}
+    sources = {name: read_source(files, choices, **options) for name, files in sets.items()}
+    source = next(iter(sources.values()))
+    record, names, along = source.record, source.names, source.along
+    if sensors and stacks:
+        records, names = one_each_sensor(sources, sensors, choices.carry)
+    blanked = [*names, *map(noise_name, names), *map(bare, choices.carry)]
+    if sensors and stacks:
+        merged = sensors.dim
+        record, notes = stacked(records, sensors, names, along, timing, blanked)
+    elif timing.every:
+        record, notes = one_at_every(record, along, timing, blanked)
+    else:
+        record, notes = with_coverage(record, along), []
+    notes += [] if timing.every else missing_steps(record, along)
+    if lazy is None and options.get("lazy") and fits(record.nbytes):
+        record = record.load()
+    return replace(source, record=record, names=names), merged, tuple(notes)

@@ -16,7 +16,7 @@ from xeof.engine.resources import fits
 from xeof.fields import cf
 from xeof.fields.cf.quality import FAILED, graders, parse_test, rejections, with_tests
 from xeof.fields.values import kept_where
-from xeof.files.contents import END, START, Contents
+from xeof.files.contents import Contents
 from xeof.files.cutting import Box, cut, without_seam
 from xeof.files.gathering import bare, gathered, read_grid
 from xeof.files.raw import PathLike, find_files
@@ -117,7 +117,7 @@ def read_record(
         for done, path in enumerate(files):
             with gathered(path, asked, geometry) as raw:
                 if (names := frozenset(raw.variables)) not in known:
-                    known[names] = Contents.of(path, raw, wanted, dim, box)
+                    known[names] = Contents.of(path, raw, wanted, dim, box, len(files) == 1)
                 contents = known[names]
                 if others := [own for key, own in series.items() if key and contents.fields]:
                     series.get(contents.fields, others[0]).check_grid(path, raw, contents)
@@ -144,8 +144,6 @@ def read_record(
             f"No file has a variable {missing[0]!r}. {files[0]} holds {_held(files[0])}."
         )
     record = with_tests(record if box is None else without_seam(record, box), tests)
-    if period is not None:
-        record.attrs = {key: v for key, v in record.attrs.items() if key not in (START, END)}
     if lazy is None:
         lazy = defer and not fits(sum(record[name].nbytes for key in series for name in key))
     return record if lazy else record.load()

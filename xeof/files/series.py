@@ -99,7 +99,10 @@ class Series:
         if not np.array_equal(rows, np.arange(len(source))):
             record = record.isel({dim: rows})
         ends = source[rows[[0, -1]]] if rows.size else (0, 0)
-        return record.assign_attrs(_shared_attrs(*(pieces[end].attrs for end in ends)))
+        attrs = _shared_attrs(*(pieces[end].attrs for end in ends))
+        if period is not None and max(sizes) > 1:  # It may have cut a file in two.
+            attrs = {key: value for key, value in attrs.items() if key not in (START, END)}
+        return record.assign_attrs(attrs)
 
     def _dated_by_coverage(self, record: xr.Dataset, source: Array) -> xr.Dataset:
         """A day's map may begin on the evening before. If it has no time, its middle is that."""
@@ -151,7 +154,7 @@ def _in_order(rows: Array, times: Array, pieces: Sequence[FilePart]) -> Array:
         if first is not second:
             raise ValueError(
                 f"The time stamp {times[rows[at]]} is repeated: it is in both {first.path} and "
-                f"{second.path}. Leave one out."
+                f"{second.path}. Leave one out, or if they are of two sensors, read each apart."
             )
     return rows
 

@@ -1,0 +1,106 @@
+"""However the files of several sensors come, they are stacked into the same record."""
+
+import numpy as np
+import pytest
+import xarray as xr
+
+import xeof
+from tests.support.ghrsst import SST, sea, write_sensor
+from xeof.files import read_input
+
+TRUTH = sea(6)
+
+
+@pytest.fixture(scope="module")
+def folders(tmp_path_factory):
+    """Sensor A passes by night, B by day, and each lacks a day."""
+    a = write_sensor(TRUTH, tmp_path_factory.mktemp("a"), "A", 13, absent=[0])
+    return a, write_sensor(TRUTH, tmp_path_factory.mktemp("b"), "B", 1, seed=1, absent=[3])
+
+
+@pytest.fixture(scope="module")
+def expected(folders):
+    fields = [xeof.open_files(own, SST)[SST] for own in folders]
+    days = [own.assign_coords(time=own.time.dt.floor("D")).reindex_like(TRUTH) for own in fields]
+    return np.stack(days, axis=1)
+
+
+def rewritten(source, target, change):
+    target.mkdir(exist_ok=True)
+    for path in source.iterdir():
+        change(xr.load_dataset(path)).to_netcdf(target / path.name)
+    return target
+
+
+def anonymous(image):
+    return image.drop_attrs(deep=False)
+
+
+def test_files_are_told_apart_by_their_attributes(folders, expected):
+    for paths in (folders, [path for own in folders for path in own.iterdir()]):
+        found = read_input(paths, var=[SST], merge="sensor")
+        np.testing.assert_array_equal(found.data, expected)
+    assert list(found.data["sensor"]) == ["A", "B"] and found.merge == "sensor"
+    np.testing.assert_array_equal(found.data.time, TRUTH.time + np.timedelta64(13, "h"))
+    assert [str(note) for note in found.notes] == [f"{s} has no image on 1 of 6 days" for s in "AB"]
+    attrs = found.record.attrs
+    assert (attrs["platform"], attrs["time_coverage_end"]) == ("A, B", "2024-06-06T23:59:59Z")
+    by_id = read_input(folders, var=[SST], merge="id")
+    assert list(by_id.data["id"]) == ["A-L3C", "B-L3C"]
+
+
+def test_or_else_by_their_patterns_whatever_their_layout(folders, expected, tmp_path):
+    a = rewritten(folders[0], tmp_path / "a", lambda own: anonymous(own[[SST, "quality_level"]]))
+    b = rewritten(
+        folders[1],
+        tmp_path / "b",
+        lambda own: (
+            anonymous(own[[SST, "quality_level"]])
+            .rename({SST: "sst", "lat": "latitude"})
+            .sortby("latitude", ascending=False)
+        ),
+    )
+    np.testing.assert_array_equal(read_input([a, b], merge="sensor").data, expected)
+
+
+def test_day_and_night_passes_in_one_folder_are_two_sensors(folders, expected, tmp_path):
+    for own in folders[::-1]:
+        rewritten(own, tmp_path, lambda image: image.assign_attrs(platform="A"))
+    found = read_input(tmp_path, var=[SST], merge="sensor")
+    # Near the date line, 13:00 is night.
+    assert list(found.data["sensor"]) == ["A 13:00", "A 01:00"]
+    np.testing.assert_array_equal(found.data, expected)
+    one = read_input(next(tmp_path.glob("2024060201*")), like=found, fewest=1).data
+    assert one.time == found.data.time[1] and one[0, 0].isnull().all()
+    np.testing.assert_array_equal(one[0, 1], expected[1, 1])
+
+
+def test_sensors_may_be_a_dimension_or_variables(folders, expected, tmp_path):
+    both = TRUTH.expand_dims(platform=["x", "y"], axis=1).copy(data=expected)
+    both.to_netcdf(tmp_path / "dim.nc")
+    both.to_dataset("platform").to_netcdf(tmp_path / "variables.nc")
+    assert read_input(tmp_path / "dim.nc", merge="sensor").merge == "platform"
+    found = read_input(tmp_path / "variables.nc", var=["x,y"], merge="variable")
+    assert (found.names, list(found.data["variable"])) == (["x"], ["x", "y"])
+    np.testing.assert_array_equal(found.data, expected)
+
+
+def test_granules_of_one_pass_are_averaged(folders, expected, tmp_path):
+    write_sensor(TRUTH + 1, tmp_path, "A", 14, absent=[0])
+    found = read_input([*folders, tmp_path], var=[SST], merge="sensor", noise=["sses_bias"])
+    np.testing.assert_allclose(found.data, expected + np.array([0.5, 0])[:, None, None], atol=0.01)
+    assert found.noise[SST].dims == found.data.dims
+    np.testing.assert_allclose(found.noise[SST].max(["lat", "lon"])[1], 0.2, rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        (lambda own: own.isel(lat=slice(1, None)), "The sensor B does not align"),
+        (lambda own: own.assign({SST: own[SST].assign_attrs(units="degC")}), "in degC for B"),
+        (lambda own: own.convert_calendar("noleap"), "calendars differ"),
+    ],
+)
+def test_sensors_that_cannot_be_stacked_are_named(folders, tmp_path, change, cause):
+    with pytest.raises(ValueError, match=cause):
+        read_input([folders[0], rewritten(folders[1], tmp_path, change)], var=[SST], merge="sensor")

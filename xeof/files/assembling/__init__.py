@@ -1,0 +1,1 @@
+"""Put the files of several days and sensors on one axis of time."""

@@ -1,0 +1,62 @@
+"""What each file says of itself, so that one day's run reads only a few of an archive's files."""
+
+from collections.abc import Hashable, Sequence
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import xarray as xr
+
+from xeof.fields.cf import dates
+from xeof.files.assembling.steps import GREGORIAN, calendar_of, seconds_of, window_of
+from xeof.files.raw import opened
+
+
+class Glance(NamedTuple):
+    attrs: dict[Hashable, Any]
+    dims: tuple[Hashable, ...]
+    names: tuple[Hashable, ...]
+    calendar: str
+    first: float
+    last: float
+    """No sample's time lies outside these two. They are infinite if the file does not say."""
+
+
+def glance(path: Path) -> Glance:
+    status = path.stat()
+    return _glance(path.absolute(), status.st_mtime_ns, status.st_size)
+
+
+def near(files: Sequence[Path], period: Any, margin: float = 0) -> list[Path]:
+    """Those within `margin` seconds of the period, and the next two on either side.
+
+    With these, a record has its grid and its step even if the period has no file.
+    """
+    glances = list(map(glance, files))
+    windows = {own: window_of(period, own) for own in {own.calendar for own in glances}}
+    before = np.array([windows[own.calendar][0] - own.last for own in glances])
+    after = np.array([own.first - windows[own.calendar][1] for own in glances])
+    kept = np.ones(len(files), bool)
+    for apart in (before, after):
+        kept &= apart <= np.unique(apart[apart > margin])[:2].max(initial=margin)
+    return [path for path, own in zip(files, kept, strict=True) if own]
+
+
+@lru_cache(maxsize=2**14)
+def _glance(path: Path, *_version: int) -> Glance:
+    with opened(path) as raw:
+        clocks = [
+            dates.counted(xr.DataArray(own.load()), dates.calendar_of(own.attrs))
+            for own in raw.variables.values()
+            if own.ndim <= 1 and own.size and " since " in str(own.attrs.get("units"))
+        ]
+    dims = tuple({dim: 0 for own in raw.variables.values() for dim in own.dims})
+    calendar, times = GREGORIAN, np.array([np.nan])
+    if not clocks:
+        times = seconds_of(dates.coverage_of(raw.attrs))
+    elif all(own is not None for own in clocks):
+        known: Any = clocks
+        calendar, times = calendar_of(known[0]), np.hstack(list(map(seconds_of, known)))
+    first, last = (-np.inf, np.inf) if np.isnan(times).any() else (times.min(), times.max())
+    return Glance(raw.attrs, dims, tuple(raw.variables), calendar, first, last)

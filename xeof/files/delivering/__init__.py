@@ -1,0 +1,1 @@
+"""The attributes and the packing of a file that others will use."""
