@@ -26,7 +26,7 @@ class Shift(Stage):
     amount: float
 
     @classmethod
-    def fit(cls, cases):
+    def fit(cls, cases, earlier):
         amount = 1 + float(np.concatenate([case.left for case in cases]).mean())
         return cls(amount), cls(amount).rehearse(cases)
 

@@ -21,6 +21,8 @@ FIELDS = {
     "flow": lambda: weather.drifting((14, 40, 44)),
     "lagged covariances": lambda: weather.stations(700, 12),
     "coasts": lambda: weather.peninsula((20, 40, 40)),
+    "regions": weather.two_regimes,
+    "levels": weather.deep_eddies,
 }
 
 
@@ -28,7 +30,12 @@ FIELDS = {
 def case(kind):
     truth = FIELDS[kind]()
     hidden = np.random.default_rng(0).random(truth.shape) < 0.3
-    observed = truth.where(~hidden) if truth.ndim == 2 else cloudy(truth)
+    if kind == "levels":
+        each = [cloudy(level, seed=number) for number, level in enumerate(truth)]
+        observed = xr.concat(each, "depth").transpose("time", ...)
+        truth = truth.transpose("time", ...)
+    else:
+        observed = truth.where(~hidden) if truth.ndim == 2 else cloudy(truth)
     return truth.where(observed.isnull()), observed, xeof.fill(observed)
 
 
@@ -37,7 +44,14 @@ def kept(result):
 
 
 @pytest.mark.parametrize(
-    ("kind", "most"), [("flow", 0.6), ("lagged covariances", 0.5), ("coasts", 0.95)]
+    ("kind", "most"),
+    [
+        ("flow", 0.6),
+        ("lagged covariances", 0.5),
+        ("coasts", 0.95),
+        ("regions", 0.9),
+        ("levels", 0.92),
+    ],
 )
 def test_a_stage_lowers_the_error_where_it_is_called_for(kind, most, monkeypatch):
     truth, observed, result = case(kind)
@@ -54,7 +68,7 @@ def test_a_stage_lowers_the_error_where_it_is_called_for(kind, most, monkeypatch
 def test_a_field_that_stands_still_keeps_kriging_alone():
     result = xeof.fill(cloudy(eddies()))
     assert kept(result) == ["kriging"]
-    assert "coasts, flow, lagged covariances" in repr(result)
+    assert "regions, coasts, flow, lagged covariances, levels" in repr(result)
 
 
 @pytest.mark.parametrize("kind", FIELDS)
@@ -73,6 +87,18 @@ def test_every_stage_is_saved_whole(kind, tmp_path):
     back = reopened(result, tmp_path)
     assert repr(back) == repr(result)
     xr.testing.assert_allclose(back.apply(observed[:2]), result.apply(observed[:2]))
+
+
+@pytest.mark.parametrize("kind", ["regions", "levels"])
+def test_a_new_image_does_not_depend_on_those_that_come_with_it(kind):
+    _, observed, result = case(kind)
+    together, alone = result.apply(observed[:4]), result.apply(observed[1:2])
+    xr.testing.assert_allclose(together.isel(time=[1]), alone, atol=1e-3)
+
+
+def test_levels_with_the_same_gaps_cost_no_kriging():
+    truth = weather.deep_eddies()
+    assert "levels" not in kept(xeof.fill(truth.where(cloudy(truth[0], seed=1).notnull().variable)))
 
 
 def test_the_flow_is_the_true_one_whichever_way_the_labels_run():

@@ -64,6 +64,21 @@ def peninsula(shape=(24, 48, 48), seed=0):
     return labelled(np.where(sea, values, np.nan))
 
 
+def two_regimes(shape=(14, 36, 84), seed=0):
+    """Streaks that run along y in the west, and along x in the east."""
+    rng, east = np.random.default_rng(seed), np.arange(shape[2]) >= shape[2] // 2
+    values = np.where(east, smooth(rng, shape, (1, 1.2, 5)), smooth(rng, shape, (1, 5, 1.2)))
+    return labelled(values + 0.05 * rng.standard_normal(shape))
+
+
+def deep_eddies(shape=(12, 20, 24), seed=0):
+    """Three levels that share their small features, which weaken with depth."""
+    rng, depth = np.random.default_rng(seed), xr.DataArray([0.0, 20, 50], dims="depth")
+    levels = smooth(rng, (12, *shape), (2, 0.5, 2, 2))[:3] + 0.03 * rng.standard_normal((3, *shape))
+    field = xr.concat(map(labelled, levels), "depth").assign_coords(depth=depth)
+    return (field * np.exp(-depth / 60).astype("f4")).rename("temperature")
+
+
 def as_bins(field, seed=0):
     """The cells that hold data as one list, in no order, as in a level-3 file."""
     listed = field.stack(bin=("lat", "lon")).dropna("bin", how="all").reset_index("bin")

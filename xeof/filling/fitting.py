@@ -18,6 +18,8 @@ from xeof.filling.fit import FilledField, FilledFit, observed_of
 from xeof.filling.flow.stage import Flow
 from xeof.filling.holdout import Clouds
 from xeof.filling.kriging.coasts import Coasts
+from xeof.filling.kriging.levels import Levels
+from xeof.filling.kriging.regions import Regions
 from xeof.filling.kriging.stage import Kriging
 from xeof.filling.lagged.stage import MOST_SERIES, Lagged
 from xeof.filling.lowrank.fitting import Algorithm, Published, Request
@@ -64,7 +66,7 @@ class Recipe:
 
 DINEOF = Recipe("dineof", Algorithm(), 64)
 CLASSIC = Recipe("classic dineof", Published(), 30)
-FILL = Recipe("fill", Algorithm(), 25, [Kriging, Coasts, Flow, Lagged])
+FILL = Recipe("fill", Algorithm(), 25, [Kriging, Regions, Coasts, Flow, Lagged, Levels])
 """Kriging does the work of further modes, and more cheaply."""
 TILING = Tiling()
 LONG_RECORD = 500

@@ -1,6 +1,6 @@
 """The parts of a field on which its fill is rehearsed."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 
 import numpy as np
@@ -24,6 +24,11 @@ class Patch:
     """(y, x) columns of the matrix, or -1."""
     geometry: Geometry
     windows: list[tuple[Window, ...]]
+    levels: Array
+    """(level, y, x): the same for the levels next to it."""
+
+    def renumbered(self, columns: Array) -> Patch:
+        return replace(self, cells=columns[self.cells], levels=columns[self.levels])
 
 
 def choose_patches(variable: int, cells: Array, geometry: Geometry, weight: Array) -> list[Patch]:
@@ -34,8 +39,9 @@ def choose_patches(variable: int, cells: Array, geometry: Geometry, weight: Arra
             (PATCH_VALUES / min(n_samples, PATCH_SPAN)) ** 0.5, SMALLEST_SIDE, geometry.tiling.side
         )
     )
-    if (room := affordable(size := min(side**2, cells[0].size), n_samples)) < size:
-        side = max(2, int(room**0.5))
+    depth = min(len(cells), 3)  # A patch comes with the levels next to it.
+    if (room := affordable(size := depth * min(side**2, cells[0].size), n_samples)) < size:
+        side = max(2, int((room / depth) ** 0.5))
     layers, periods, rows, columns = geometry.tiles(side, PATCH_SPAN, overlap=False).cuts
     places = list(product(layers.windows, rows.windows, columns.windows))
     own = [cells[layer.start][np.ix_(y.index, x.index)] for layer, y, x in places]
@@ -61,9 +67,15 @@ def choose_patches(variable: int, cells: Array, geometry: Geometry, weight: Arra
                 (places[place][0], periods.windows[t], *places[place][1:])
                 for t in turns[i :: len(chosen)]
             ],
+            _levels_beside(cells, *places[place]),
         )
         for i, place in enumerate(chosen)
     ]
+
+
+def _levels_beside(cells: Array, layer: Window, y: Window, x: Window) -> Array:
+    others = [own for own in (layer.start - 1, layer.start + 1) if 0 <= own < len(cells)]
+    return cells[np.ix_(np.array(others, np.intp), y.index, x.index)]
 
 
 def choose_columns(cells: Array, n_samples: int) -> Array:

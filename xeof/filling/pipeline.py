@@ -71,14 +71,30 @@ class Pipeline:
             "series": PerSample(layout.samples.sort(lowrank.series)),
             "maps": PerCell(maps),
         }
+        if getattr(work, "needs_levels", False):
+            operands |= _levels(operands["observed"].values, maps)
         unit = lowrank.units[part.number]
         kernel = _OnTile(work, lattice.geometry, lowrank.n_fixed, unit, part.log)
         return lattice.variable(blend(cut(lattice.geometry), kernel, operands))
 
 
+def _levels(observed: Any, maps: Array) -> dict[str, Any]:
+    """The operands for the levels before and after each. Beyond the ends, no cell is used."""
+    layers = np.arange(len(maps))
+    before, after = (layers - 1).clip(0), (layers + 1).clip(max=layers[-1])
+    beside = np.stack([maps[before], maps[after]], axis=-2)
+    beside[0, ..., 0, :] = beside[-1, ..., 1, :] = np.nan
+    fields = {"before": PerValue(observed[before]), "after": PerValue(observed[after])}
+    return fields | {"maps_beside": PerCell(beside)}
+
+
 @dataclass(frozen=True)
 class _Correct:
     stage: Stage
+
+    @property
+    def needs_levels(self) -> bool:
+        return self.stage.needs_levels
 
     @property
     def is_portable(self) -> bool:
@@ -113,12 +129,19 @@ class _OnTile:
         series: Array,
         maps: Array,
         added: Array | None,
+        maps_beside: Array | None = None,
         **operands: Any,
     ) -> Array:
-        unused = np.isnan(maps[..., 0])
-        if unused.all():
+        def tile_of(observed: Array, maps: Array) -> Tile:
+            unused, positions = np.isnan(maps[..., 0]), self.geometry.positions(windows)
+            values = np.log(np.where(unused, 1, observed)) if self.log else observed
+            return Tile.of(values, series, maps, self.n_fixed, self.unit, positions)
+
+        if np.isnan(maps[..., 0]).all():
             return np.zeros_like(observed, np.float32)
-        values = np.log(np.where(unused, 1, observed)) if self.log else observed
-        positions = self.geometry.positions(windows)
-        tile = Tile.of(values, series, maps, self.n_fixed, self.unit, positions)
-        return self.work(replace(tile, added=added), **operands)
+        tile = replace(tile_of(observed, maps), added=added)
+        if maps_beside is not None:
+            fields = operands.pop("before"), operands.pop("after")
+            levels = map(tile_of, fields, np.moveaxis(maps_beside, -2, 0), strict=True)
+            tile = replace(tile, levels=tuple(own for own in levels if own.valid.any()))
+        return self.work(tile, **operands)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import xarray as xr
@@ -21,7 +21,7 @@ from xeof.filling.patches import REHEARSED_VALUES, Patch, choose_columns, choose
 from xeof.filling.stages import HeldTile
 from xeof.filling.tiles.geometry import Tiling
 from xeof.filling.tiles.lattice import Lattice
-from xeof.filling.tiles.tile import Tile
+from xeof.filling.tiles.tile import Positions, Tile
 
 MOST_FOLDS = 4
 
@@ -78,7 +78,8 @@ class Rehearsal:
             for axis, along in enumerate(np.indices(own.shape[1:], sparse=True)):
                 places[axis, own] = (along + 0.5) / along.size
             stacks.append(choose_columns(own, layout.samples.size))
-        inside = np.concatenate([-1, *(patch.cells for patch in patches), *stacks], axis=None)
+        wholes = (own for patch in patches for own in (patch.cells, patch.levels))
+        inside = np.concatenate([-1, *wholes, *stacks], axis=None)
         extra = np.setdiff1d(inside, [-1, *sampled])
         cells = np.concatenate([sampled, extra[np.argsort(field.site[extra], kind="stable")]])
         local = np.full(len(varies) + 1, -1)
@@ -89,7 +90,7 @@ class Rehearsal:
             values=values,
             cells=cells,
             n_sampled=len(sampled),
-            patches=[replace(patch, cells=local[patch.cells]) for patch in patches],
+            patches=[patch.renumbered(local) for patch in patches],
             stacks=[local[stack] for stack in stacks],
             # The field's own blocks are let go, since a rehearsal may outlive the fit.
             problem=solution.problem.part(cells, values, np.append(area, np.zeros(len(extra)))),
@@ -216,27 +217,31 @@ class Rehearsal:
         """If `alone`, only images with hidden values are kept, and none is another's neighbour."""
         cases = []
         for patch in self.patches:
-            maps = np.where(patch.cells[..., None] >= 0, fold.factors.maps[patch.cells], np.nan)
             record = object()
             for windows in patch.windows:
                 rows, positions = windows[1].index, patch.geometry.positions(windows)
                 if alone:
                     rows, positions = rows[fold.held[rows].any(axis=1)], (None, *positions[1:])
-                values, held = (a[rows].take(patch.cells, axis=1) for a in (self.values, fold.held))
-                unit = self.units[patch.variable]
-                tile = Tile.of(
-                    values, fold.factors.series[rows], maps, fold.factors.n_fixed, unit, positions
-                )
-                held &= tile.valid
+                at = partial(self._hidden, fold, rows, positions, self.units[patch.variable])
+                hidden, held, truth = at(patch.cells)
                 if held.any():
-                    hidden = replace(
-                        tile, residual=np.where(held, np.float32(np.nan), tile.residual)
-                    )
-                    truth = tile.residual[held]
+                    hidden = replace(hidden, levels=tuple(at(own)[0] for own in patch.levels))
                     cases.append(
                         HeldTile(hidden, held, truth, patch.variable, rows, patch.cells, record)
                     )
         return replace(fold, cases=cases)
+
+    def _hidden(
+        self, fold: Refitted, rows: Array, positions: Positions, unit: float, cells: Array
+    ) -> tuple[Tile, Array, Array]:
+        """The tile of some (y, x) `cells`, where the fold hides values in it, and those values."""
+        factors = fold.factors
+        maps = np.where(cells[..., None] >= 0, factors.maps[cells], np.nan)
+        values, held = (own[rows].take(cells, axis=1) for own in (self.values, fold.held))
+        tile = Tile.of(values, factors.series[rows], maps, factors.n_fixed, unit, positions)
+        held &= tile.valid
+        hidden = replace(tile, residual=np.where(held, np.float32(np.nan), tile.residual))
+        return hidden, held, tile.residual[held]
 
 
 def cases_of(folds: Sequence[Refitted]) -> list[HeldTile]:

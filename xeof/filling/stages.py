@@ -10,7 +10,7 @@ from typing import ClassVar, Self
 import numpy as np
 
 from xeof.engine import Array, thread_map
-from xeof.engine.tiles import Tiles, taper
+from xeof.engine.tiles import Cut, Tiles, taper
 from xeof.filling.tiles.geometry import Geometry
 from xeof.filling.tiles.tile import FAR, Tile
 
@@ -72,12 +72,16 @@ class Stage(ABC):
     kind: ClassVar[str]
     is_portable: ClassVar[bool] = False
     """Whether `predict` takes a stack of tiles on a GPU."""
+    needs_levels: ClassVar[bool] = False
+    """Whether its tiles come with their `levels`."""
     gain: float | None = field(default=None, kw_only=True)
     """The share by which it lowered the error at the held-out values."""
 
     @classmethod
     @abstractmethod
-    def fit(cls, cases: Sequence[HeldTile]) -> tuple[Self, list[Array]]:
+    def fit(
+        cls, cases: Sequence[HeldTile], earlier: Sequence[Stage] = ()
+    ) -> tuple[Self, list[Array]]:
         """The stage that best predicts the hidden values, and if it is kept, its `rehearse`."""
 
     @abstractmethod
@@ -120,9 +124,10 @@ def fit_stages(
     errors: dict[HeldTile, Array] = {}
 
     def fit(own: list[HeldTile]) -> list[Stage]:
-        stages, current = [], own
+        stages: list[Stage] = []
+        current = own
         for kind in kinds:
-            stage, corrections = kind.fit(current)
+            stage, corrections = kind.fit(current, stages)
             if stage.is_kept:
                 before = np.linalg.norm(all_left(current))
                 current = list(map(HeldTile.after, current, corrections, strict=True))
@@ -148,6 +153,15 @@ def boxes_of(tiles: Tiles) -> Iterator[tuple[tuple[slice, ...], Callable[[], Arr
     """The (time, y, x) box of each tile of a field that does not wrap round, and its taper."""
     for key in tiles.keys:
         yield next(tiles.runs(key))[1][1:], partial(taper, tiles.windows(key))
+
+
+def boxes_in(
+    tile: Tile, side: int, overlap: int
+) -> Iterator[tuple[tuple[slice, ...], Callable[[], Array]]]:
+    """The same for boxes that cut a tile in space."""
+    times, *space = tile.residual.shape
+    cuts = (Cut.of(size, side, overlap) for size in space)
+    return boxes_of(Tiles((Cut.of(1, 1), Cut.of(times, times), *cuts)))
 
 
 def all_left(cases: Sequence[HeldTile]) -> Array:

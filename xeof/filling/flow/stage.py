@@ -45,7 +45,9 @@ class Flow(Stage):
     """Where fewer values than this are seen within reach, the earlier estimate stands."""
 
     @classmethod
-    def fit(cls, cases: Sequence[HeldTile]) -> tuple[Self, list[Array]]:
+    def fit(
+        cls, cases: Sequence[HeldTile], earlier: Sequence[Stage] = ()
+    ) -> tuple[Self, list[Array]]:
         """Cost, if nothing moves: the motion in a few dozen small images."""
         tried = [_shortened(case) for case in cases if can_track(case.tile)]
         tried = sorted(tried, key=lambda case: -len(case.truth))[:TRIED_TILES]

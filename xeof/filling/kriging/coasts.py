@@ -11,9 +11,8 @@ from typing import ClassVar, Self
 import numpy as np
 
 from xeof.engine import Array, thread_map
-from xeof.engine.tiles import Cut, Tiles
 from xeof.filling.kriging.stage import Kriging
-from xeof.filling.stages import HeldTile, Stage, all_left, at_held, boxes_of, weigh
+from xeof.filling.stages import HeldTile, Stage, all_left, at_held, boxes_in, weigh
 from xeof.filling.tiles.tile import Tile
 
 FEWEST_POINTS, MOST_TRIED = 300, 12
@@ -32,7 +31,9 @@ class Coasts(Stage):
     """In cells: how far from the water on the other side its effect fades."""
 
     @classmethod
-    def fit(cls, cases: Sequence[HeldTile]) -> tuple[Self, list[Array]]:
+    def fit(
+        cls, cases: Sequence[HeldTile], earlier: Sequence[Stage] = ()
+    ) -> tuple[Self, list[Array]]:
         """Cost, if land divides no box: labelling the water of each."""
         idle = cls(Kriging([]))
         parts = [case.part(box) for case in cases for box, _ in idle._divided(case.tile)]
@@ -65,9 +66,7 @@ class Coasts(Stage):
     def _divided(self, tile: Tile) -> Iterator[tuple[tuple[slice, ...], Callable[[], Array]]]:
         if tile.valid.all() or any(places is None for places in tile.positions[1:]):
             return
-        times, *space = tile.residual.shape
-        cuts = (Cut.of(size, self.side, self.overlap) for size in space)
-        for box, taper in boxes_of(Tiles((Cut.of(1, 1), Cut.of(times, times), *cuts))):
+        for box, taper in boxes_in(tile, self.side, self.overlap):
             if len(list(self.kriging.basins(tile.valid[box[1:]]))) > 1:
                 yield box, taper
 

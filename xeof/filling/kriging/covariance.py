@@ -81,16 +81,21 @@ class Covariance:
         return spectrum + np.float32(self.nugget * self.weights.sum())
 
 
-def fit_covariance(fields: Sequence[tuple[Array, Positions]]) -> Covariance:
+def fit_covariance(
+    fields: Sequence[tuple[Array, Positions]],
+    scales: Scales = SCALES,
+    most: int = VALUES_PER_VARIANCE,
+) -> Covariance:
     """Match the variances of differences in time and space, in relative terms.
 
     Interpolation depends most on the small scales, which differences isolate whatever the gaps.
     Each variance is linear in the weights, which non-negative least squares then gives.
+    Each is taken from about `most` values.
     """
     from scipy.optimize import nnls
 
     sums: dict[tuple[int, int, int], Array] = defaultdict(lambda: np.zeros(2))
-    stride = max(1, sum(np.count_nonzero(v == v) for v, _ in fields) // VALUES_PER_VARIANCE)
+    stride = max(1, sum(np.count_nonzero(v == v) for v, _ in fields) // most)
     for values, positions in fields:
         for in_time, change in _differences(values, 0, positions[0]):
             change = change[in_time % stride % len(change) :: stride]
@@ -101,10 +106,10 @@ def fit_covariance(fields: Sequence[tuple[Array, Positions]]) -> Covariance:
                     sums[in_time, axis if in_space else 1, in_space] += squares.sum(), count
     usable = {key: total / count for key, (total, count) in sums.items() if count >= FEWEST_VALUES}
     usable = {key: variance for key, variance in usable.items() if variance > 1e-12}
-    weights = np.zeros((len(SCALES.memories) + len(SCALES.durations), len(SCALES.lengths)))
+    weights = np.zeros((len(scales.memories) + len(scales.durations), len(scales.lengths)))
     if not usable:
         weights[0, 0] = 1
-        return Covariance(SCALES, weights, 1)
+        return Covariance(scales, weights, 1)
 
     in_time, axes, in_space = np.array(list(usable)).T
     lags = np.maximum([lag for lag, _ in DIFFERENCES], 1)
@@ -112,8 +117,8 @@ def fit_covariance(fields: Sequence[tuple[Array, Positions]]) -> Covariance:
     scale = trust / np.array(list(usable.values()))
     fits = []
     for stretch in STRETCHES if len(set(axes[in_space > 0])) == 2 else (1,):
-        time = _responses(SCALES, 0, 1)[in_time, : None if in_time.any() else 1]
-        space = np.stack([_responses(SCALES, 1, stretch), _responses(SCALES, 2, stretch)])[
+        time = _responses(scales, 0, 1)[in_time, : None if in_time.any() else 1]
+        space = np.stack([_responses(scales, 1, stretch), _responses(scales, 2, stretch)])[
             axes - 1, in_space
         ]
         space = space[:, : None if in_space.any() else 1]
@@ -122,7 +127,7 @@ def fit_covariance(fields: Sequence[tuple[Array, Positions]]) -> Covariance:
         fits.append((misfit, stretch, solution.reshape(time.shape[1], -1)))
     _, stretch, solution = min(fits, key=lambda fit: fit[0])
     weights[: solution.shape[0], : solution.shape[1]] = solution
-    return Covariance(SCALES, weights, stretch)
+    return Covariance(scales, weights, stretch)
 
 
 def _differences(values: Array, axis: int, places: Array | None) -> Iterator[tuple[int, Array]]:

@@ -13,7 +13,7 @@ from typing import ClassVar, Self
 import numpy as np
 
 from xeof.engine import Array, beside, thread_map, to_host
-from xeof.filling.kriging.covariance import Covariance, fit_covariance
+from xeof.filling.kriging.covariance import SCALES, VALUES_PER_VARIANCE, Covariance, fit_covariance
 from xeof.filling.kriging.screening import cap_for, trusted
 from xeof.filling.kriging.solver import Schedule, krige
 from xeof.filling.stages import HeldTile, Stage, all_left, at_held, weigh
@@ -62,7 +62,9 @@ class Kriging(Stage):
     """The width of the neighbourhood that a term's `cap` is measured from."""
 
     @classmethod
-    def fit(cls, cases: Sequence[HeldTile]) -> tuple[Self, list[Array]]:
+    def fit(
+        cls, cases: Sequence[HeldTile], earlier: Sequence[Stage] = ()
+    ) -> tuple[Self, list[Array]]:
         """The cheapest terms that predict the held-out values about best."""
         tiles = [case.tile for case in cases]
         if all(places is None for tile in tiles for places in tile.positions):
@@ -116,6 +118,17 @@ class Kriging(Stage):
 
     def describe(self) -> str:
         return ", ".join(term.describe() for term in self.terms)
+
+    def covariance(
+        self, term: Term, tiles: Sequence[Tile], most: int = VALUES_PER_VARIANCE
+    ) -> Covariance:
+        """That of what the term kriges in these tiles, on the scales of its own."""
+        visible = []
+        for tile in tiles:
+            values = Departures.about(tile, term.background, term.power).of(tile.zeroed)
+            seen = trusted(tile, values, tile.seen, term.cap, self.screen_cells)
+            visible.append((np.where(seen, values, np.nan), tile.positions))
+        return fit_covariance(visible, term.covariance.scales, most)
 
     def _stacked_basins(self, valid: Array) -> list[Array]:
         """The first basin of every tile of a stack, then the second of those that have one."""
@@ -179,17 +192,19 @@ class _Trial:
         return _Trial([self.terms[n] for n in kept], [self.fields[n] for n in kept], self.cases)
 
 
+def kriging_among(stages: Sequence[Stage]) -> Kriging:
+    """The one that later stages build on."""
+    return next((replace(own, gain=None) for own in stages if type(own) is Kriging), Kriging([]))
+
+
 def _term(tiles: Sequence[Tile], background: str, power: float, screens: bool) -> Term | None:
     """None if it `screens`, and finds no call to."""
-    fields = [Departures.about(tile, background, power).of(tile.zeroed) for tile in tiles]
-    cap = cap_for(tiles, fields, Kriging.screen_cells) if screens else None
-    if screens and cap is None:
-        return None
-    visible = [
-        (
-            np.where(trusted(tile, own, tile.seen, cap, Kriging.screen_cells), own, np.nan),
-            tile.positions,
-        )
-        for tile, own in zip(tiles, fields, strict=True)
-    ]
-    return Term(background, fit_covariance(visible), Schedule(ITERATIONS), power=power, cap=cap)
+    cap = None
+    if screens:
+        fields = [Departures.about(tile, background, power).of(tile.zeroed) for tile in tiles]
+        if (cap := cap_for(tiles, fields, Kriging.screen_cells)) is None:
+            return None
+    term = Term(
+        background, Covariance(SCALES, np.ones(1), 1), Schedule(ITERATIONS), 1.0, power, cap
+    )
+    return replace(term, covariance=Kriging([]).covariance(term, tiles))

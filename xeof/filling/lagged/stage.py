@@ -45,7 +45,9 @@ class Lagged(Stage):
     """In typical steps. Images further apart are unrelated."""
 
     @classmethod
-    def fit(cls, cases: Sequence[HeldTile]) -> tuple[Self, list[Array]]:
+    def fit(
+        cls, cases: Sequence[HeldTile], earlier: Sequence[Stage] = ()
+    ) -> tuple[Self, list[Array]]:
         """Cost, if it is left: two quick fits to each of a few tiles."""
         records = [HeldTile.joined(own) for own in _records(cases)]
         records = [own for own in records if len(own.rows) >= FEWEST_ROWS]

@@ -34,6 +34,8 @@ class Tile:
     positions: Positions
     added: Array | None = None
     """What earlier stages have added to the EOF estimate."""
+    levels: tuple[Tile, ...] = ()
+    """The same place at the levels next to this one, for a stage that needs them."""
 
     @classmethod
     def of(
