@@ -8,7 +8,9 @@ import errno
 import math
 import os
 import shutil
+import signal
 import tempfile
+import threading
 import weakref
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
@@ -30,6 +32,29 @@ ADVICE = (
 )
 PORTABLE = ContextVar("portable", default=False)
 """Whether a pickle has to outlive this process. That of a task does not."""
+_OWNERS: dict[Path, int] = {}
+"""The process that made each file. One that is forked from it must leave the file alone."""
+
+
+def _remove(path: Path) -> None:
+    if _OWNERS.get(path) == os.getpid():
+        path.unlink(missing_ok=True)
+        _OWNERS.pop(path, None)
+
+
+def _remove_on_signals() -> None:
+    """A batch system or a closing terminal ends Python with no clean-up, unless it is handled."""
+
+    def end(number: int, _: Any) -> None:
+        for path in list(_OWNERS):
+            _remove(path)
+        signal.signal(number, signal.SIG_DFL)
+        signal.raise_signal(number)
+
+    if threading.current_thread() is threading.main_thread():
+        for own in signal.Signals:
+            if own.name in ("SIGTERM", "SIGHUP") and signal.getsignal(own) is signal.SIG_DFL:
+                signal.signal(own, end)
 
 
 def portable(value: Any) -> bytes:
@@ -69,7 +94,9 @@ class Mosaic:
         handle, name = tempfile.mkstemp(prefix="xeof-", suffix=".scratch", dir=folder)
         os.close(handle)
         self.path = Path(name)
-        weakref.finalize(self, self.path.unlink, missing_ok=True)
+        _OWNERS[self.path] = os.getpid()
+        weakref.finalize(self, _remove, self.path)
+        _remove_on_signals()
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | ({"contents": self.path.read_bytes()} if PORTABLE.get() else {})
@@ -105,6 +132,12 @@ class Mosaic:
 
     def __getitem__(self, region: Region) -> Array:
         out = np.empty([part.stop - part.start for part in region], self.dtype)
+        if not self.path.exists():
+            raise FileNotFoundError(
+                f"These values were in the scratch file {self.path}, which is gone or is on "
+                "another machine. Keep or pickle the result itself, and not only its arrays. To "
+                "write it from a cluster, start the Client before the fit."
+            )
         with self.path.open("rb") as file:
             for piece in self._seek_pieces(file, region):
                 target = out[piece]
