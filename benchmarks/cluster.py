@@ -1,20 +1,26 @@
-"""`dineof` and `pca` on a local dask.distributed cluster, beside the same calls in memory."""
+"""`dineof` and `pca` on a local dask.distributed cluster, beside the same calls in memory.
+
+`python -m benchmarks.cluster counts` gives what needs no quiet machine, and `times` the rest.
+"""
 
 import logging
 import os
 import signal
+import sys
 import tempfile
 import time
+from collections import Counter
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from unittest.mock import patch
 
+import cloudpickle
 import dask
 import numpy as np
 import psutil
 import xarray as xr
-from distributed import Client, LocalCluster, SubprocessCluster, wait
+from distributed import Client, LocalCluster, SchedulerPlugin, SubprocessCluster, wait
 
 import xeof
 from benchmarks.common import cloudy_field, peak_bytes, table, timed
@@ -22,8 +28,11 @@ from benchmarks.out_of_core import Ocean
 from xeof.engine import Blocks, cluster
 from xeof.fields.baseline import Design, Terms
 from xeof.fields.loading import load_field
+from xeof.filling.tiles.lattice import Lattice
 
 SMALL, LARGE = (365, 200, 240), (365, 830, 830)
+SHORT = [(8, 290, 290), (8, 920, 920)]
+"""The second has ten times the cells."""
 OPTIONS = {"threads_per_worker": 1, "dashboard_address": None, "silence_logs": logging.CRITICAL}
 ALLOCATOR = {
     "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": 2**26,
@@ -61,8 +70,67 @@ def persisted(path):
     return field
 
 
-def dineof(field):
-    return field.eof.dineof(20)
+def dineof(field, n=20):
+    return field.eof.dineof(n)
+
+
+class Meter(SchedulerPlugin):
+    """Counts the graphs that a scheduler in this process is sent, and the tasks that it runs."""
+
+    def __init__(self, client):
+        self.client, self.counts = client, Counter()
+        client.cluster.scheduler.add_plugin(self)
+
+    def update_graph(self, *_, **__):
+        self.counts["graphs"] += 1
+
+    def transition(self, key, start, finish, *_, **__):
+        self.counts["tasks"] += (start, finish) == ("processing", "memory")
+
+    def read(self):
+        def own(dask_worker):
+            return time.process_time(), dask_worker.transfer_outgoing_bytes_total / 1e6
+
+        seconds, sent = np.sum(list(self.client.run(own).values()), axis=0)
+        totals = {"client": time.process_time(), "workers": seconds, "MB": sent}
+        return Counter({**self.counts, **totals})
+
+    def during(self, call):
+        before, found = self.read(), call()
+        return self.read() - before, found
+
+
+def overhead(path):
+    """The least and the most of three fits."""
+
+    def spread(runs, key, form=".2f"):
+        values = [run[key] for run in runs]
+        return " to ".join(dict.fromkeys(f"{ends(values):{form}}" for ends in (min, max)))
+
+    field = load(path)
+    starts = [(time.process_time(), dineof(field, 9))[0] for _ in range(4)]
+    seconds = np.diff([*starts, time.process_time()])[1:]
+    yield "In memory", spread(seconds[:, None], 0), "", "", "", ""
+    with workers(2) as client:
+        meter = Meter(client)
+        for name, source in {"Persisted": persisted, "File": opened}.items():
+            runs = [meter.during(partial(dineof, source(path), 9))[0] for _ in range(3)]
+            counts = (spread(runs, key, ".0f") for key in ("graphs", "tasks", "MB"))
+            yield name, spread(runs, "client"), spread(runs, "workers"), *counts
+
+
+def tasks(paths):
+    """Of `fill(3)`, and of computing its `error`."""
+    for count, chosen in ((2, paths), (4, paths[1:])):
+        with workers(count) as client:
+            meter = Meter(client)
+            for path in chosen:
+                field = opened(path)
+                fit, result = meter.during(partial(field.eof.fill, 3))
+                error, _ = meter.during(lambda result=result: result.error.compute())
+                layout, tiling = result.fit.layout, result.fit.pipeline.tiling
+                tiles = Lattice.of(layout, layout.parts[0], tiling).geometry.tiles()
+                yield field[0].size, len(tiles.keys), count, fit["tasks"], error["tasks"]
 
 
 def speed(paths):
@@ -72,6 +140,8 @@ def speed(paths):
     def measure(name, count, field):
         calls = {"loaded": lambda: dineof(field)}
         calls["file"] = lambda: dineof(opened(paths[name]) if count else load(paths[name]))
+        if name == "70 MB":
+            calls["loaded, 9 modes"] = lambda: dineof(field, 9)
         for source, call in calls.items():
             seconds[name, source, count] = timed(call, 1 if name == "1 GB" else 2)[0]
 
@@ -81,10 +151,9 @@ def speed(paths):
         with workers(count):
             for name, path in paths.items():
                 measure(name, count, persisted(path))
-    for name in paths:
-        for source in ("loaded", "file"):
-            memory, one, two = (seconds[name, source, count] for count in range(3))
-            yield name, source, memory, one, two, two / memory, one / two
+    for name, source in dict.fromkeys(key[:2] for key in seconds):
+        memory, one, two = (seconds[name, source, count] for count in range(3))
+        yield name, source, memory, one, two, two / memory, one / two
 
 
 def environments(paths):
@@ -122,21 +191,17 @@ def disturbed(path):
             yield f"a worker {name}", float(abs(found.compute() - wanted).max() / wanted.std())
 
 
-def footprint(paths):
+def footprint(path):
     """With the scheduler in a process of its own."""
     with workers(2, SubprocessCluster) as client:
-
-        def scheduler():
-            return round(client.run_on_scheduler(lambda: psutil.Process().memory_info().rss) / 1e6)
-
-        for side in (200, 400):
-            field = opened(paths["1 GB"])[:, :side, :side]
-            peak = peak_bytes(lambda field=field: dineof(field))
-            yield f"`dineof(20)` on 365 x {side} x {side}", scheduler(), round(peak / 1e6)
-        blocks = load_field(opened(paths["70 MB"])[:4], {}).values
-        for label in ("50 passes", "50 more"):
-            peak = peak_bytes(lambda: [mean_of(blocks) for _ in range(50)])
-            yield label, scheduler(), round(peak / 1e6)
+        for side in (200, 632):
+            field, found = opened(path)[:, :side, :side], []
+            peak = peak_bytes(lambda field=field, found=found: found.append(dineof(field)))
+            filled = found[0].filled
+            filled[0].compute()
+            scheduler = client.run_on_scheduler(lambda: psutil.Process().memory_info().rss)
+            graph = len(cloudpickle.dumps(filled.data))
+            yield side**2, round(peak / 1e6), round(scheduler / 1e6), graph / 1e6
 
 
 def mean_of(blocks):
@@ -167,7 +232,7 @@ def unit_costs(paths):
         wait(lazy)
         yield "`pca(10)` on two workers", timed(lambda: lazy.eof.pca(10))[0], "s"
         for count in (4, 256):
-            with patch.object(cluster, "FEWEST_BLOCKS", count):
+            with patch.object(cluster, "count_blocks", lambda _, count=count: count):
                 blocks = load_field(
                     field[:4, :16, :16].fillna(float(field.mean())).chunk(), {}
                 ).values
@@ -175,15 +240,38 @@ def unit_costs(paths):
             yield f"a round trip to {len(blocks.parts)} tiny blocks", 1e3 * trip, "ms"
 
 
-def main():
-    with tempfile.TemporaryDirectory() as folder:
-        paths = {"70 MB": Path(folder, "small.nc"), "1 GB": Path(folder, "large.nc")}
-        cloudy_field(*SMALL)["observed"].rename("sst").to_netcdf(paths["70 MB"])
-        Ocean(LARGE, 0.1).write(paths["1 GB"])
-        header = ["Field", "Source", "In memory, s", "One worker, s", "Two workers, s"]
-        table("dineof(20)", [*header, "Two / memory", "One / two"], speed(paths))
-        header = ["Field", "dask's own, s", "As advised, s", "Times faster"]
-        table("The workers' environment", header, environments(paths))
-        table("Mid-fit", ["Event", "Largest change / std"], disturbed(paths["70 MB"]))
-        table("Memory", ["After", "Scheduler, MB", "Client's arrays, peak MB"], footprint(paths))
-        table("Unit costs", ["What", "Cost", "Unit"], unit_costs(paths))
+def written(folder, shape):
+    path = Path(folder, f"{shape}.nc")
+    cloudy_field(*shape)["observed"].rename("sst").to_netcdf(path)
+    return path
+
+
+def counts(folder):
+    small = written(folder, SMALL)
+    header = ["Field", "Client and scheduler, CPU s", "Workers, CPU s", "Graphs", "Tasks", "MB"]
+    table("The cost of dineof(9) on two workers", header, overhead(small))
+    header = ["Cells", "Tiles", "Workers", "Tasks of fill", "Tasks of error"]
+    table("Tasks", header, tasks([written(folder, shape) for shape in SHORT]))
+    header = ["Cells", "Client's arrays, peak MB", "Scheduler, MB", "Graph of filled, MB"]
+    table("Memory", header, footprint(written(folder, (60, 632, 632))))
+    table("Mid-fit", ["Event", "Largest change / std"], disturbed(small))
+
+
+def times(folder):
+    paths = {"70 MB": written(folder, SMALL), "1 GB": Path(folder, "large.nc")}
+    Ocean(LARGE, 0.1).write(paths["1 GB"])
+    header = ["Field", "Source", "In memory, s", "One worker, s", "Two workers, s"]
+    table("dineof(20)", [*header, "Two / memory", "One / two"], speed(paths))
+    header = ["Field", "dask's own, s", "As advised, s", "Times faster"]
+    table("The workers' environment", header, environments(paths))
+    table("Unit costs", ["What", "Cost", "Unit"], unit_costs(paths))
+
+
+def main(parts=(counts, times)):
+    for part in parts:
+        with tempfile.TemporaryDirectory() as folder:
+            part(folder)
+
+
+if __name__ == "__main__":
+    main([{"counts": counts, "times": times}[name] for name in sys.argv[1:]] or (counts, times))

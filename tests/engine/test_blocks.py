@@ -2,6 +2,7 @@
 
 import gc
 import pickle
+import signal
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -64,10 +65,21 @@ def test_a_rechunk_through_scratch_moves_every_value(before, after):
     assert_array_equal(moved, VALUES)
 
 
-def test_chunks_may_be_empty():
+@given(before=any_chunks, after=any_chunks)
+def test_a_rechunk_in_memory_moves_every_value(before, after):
+    with dask.config.set({"xeof.memory": "1 GB"}):
+        moved = rechunk(da.from_array(VALUES, before), after)
+    assert moved.chunks == after
+    assert_array_equal(moved, VALUES)
+
+
+@pytest.mark.parametrize("memory", [1, "1 GB"])
+def test_chunks_may_be_empty(memory):
     array = da.from_array(VALUES, ((2,), (4, 0, 7), (9,), (0, 14)))
-    assert_array_equal(hold(array), VALUES)
-    assert_allclose(blend(tiles_of(False), same, {"values": PerValue(array)}), VALUES, atol=1e-6)
+    with dask.config.set({"xeof.memory": memory}):
+        assert_array_equal(hold(array), VALUES)
+        blended = blend(tiles_of(False), same, {"values": PerValue(array)})
+    assert_allclose(blended, VALUES, atol=1e-6)
 
 
 def test_offsets_pass_32_bits():
@@ -111,6 +123,32 @@ def test_scratch_goes_when_python_exits_on_an_error(tmp_path):
     run = subprocess.run([sys.executable, "-c", script, tmp_path], capture_output=True, text=True)
     assert (run.returncode, run.stdout.strip()) == (1, "True")
     assert list(tmp_path.iterdir()) == []
+
+
+MAKES_SCRATCH = (
+    "import dask, os, signal, sys; from xeof.engine.scratch import Mosaic;"
+    "dask.config.set(temporary_directory=sys.argv[1]);"
+    "signal.signal(signal.SIGHUP, signal.SIG_DFL); kept = Mosaic([[5]], float)\n"
+)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="it has neither these signals nor fork")
+@pytest.mark.parametrize("name", ["SIGTERM", "SIGHUP"])
+def test_scratch_goes_at_a_signal_and_not_with_a_forked_child(tmp_path, name):
+    script = MAKES_SCRATCH + (
+        "if not os.fork(): sys.exit()\n"
+        f"os.wait(); print(kept.path.exists(), flush=True); signal.raise_signal(signal.{name})"
+    )
+    run = subprocess.run([sys.executable, "-c", script, tmp_path], capture_output=True, text=True)
+    assert (run.returncode, run.stdout.strip()) == (-getattr(signal, name), "True")
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_an_array_without_its_scratch_says_so():
+    copy = pickle.loads(pickle.dumps(hold(da.from_array(VALUES, 5))))
+    gc.collect()
+    with pytest.raises(FileNotFoundError, match="pickle the result itself"):
+        copy.compute()
 
 
 def test_too_little_disk_is_refused_before_any_work(scratch):

@@ -6,25 +6,23 @@ The kernel gets its own part of each, without the axis of layers.
 """
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
-from itertools import accumulate, pairwise, product
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
-from xeof.engine.chunks import Chunks, Region, edges_of, from_regions, is_lazy
+from xeof.engine.chunks import Chunks, Region, edges_of, from_regions, is_lazy, largest
 from xeof.engine.device import is_portable, on_device, to_device, to_host
-from xeof.engine.evaluation import rechunk
-from xeof.engine.kernels import Array, Kernel, Operands, PerCell, PerSample, PerValue, marked
+from xeof.engine.groups import blend_groups, total_of_groups
+from xeof.engine.kernels import Array, Kernel, Operands, PerCell, PerValue, marked
 from xeof.engine.resources import local_threads, place_for
 from xeof.engine.scratch import Mosaic, spill
 from xeof.engine.stacks import blend_stacks
-from xeof.engine.threads import single_threaded_blas, thread_map
-from xeof.engine.tiles import Cut, Key, Tiles, Window, taper
-
-Piece = tuple[Key, Region, Region]
-"""Which array a piece comes from, where it lies in that, and where it goes."""
+from xeof.engine.threads import thread_map
+from xeof.engine.tiles import Key, Tiles, Window, run_tile, taper
+from xeof.engine.transpose import pieces_of
 
 COPIES_OF_A_TILE = 3
 """How much more memory a tile's kernel takes than a block's, for the same values."""
@@ -42,7 +40,7 @@ def blend(tiles: Tiles, kernel: Kernel, operands: Operands, chunks: Chunks | Non
         return to_device(blend(tiles, kernel, to_host(operands)))
     kernel, chunks = partial(_tapered, kernel), chunks or _chunks(operands)
     if chunks is not None:
-        lazily = _blend_in_scratch if _spills(tiles, operands) else _blend_on_dask
+        lazily = _blend_in_scratch if _spills(tiles, operands) else blend_groups
         return lazily(tiles, kernel, operands, chunks)
     out = np.zeros(tiles.shape, np.float32)
     for key, result in zip(tiles.keys, _run(tiles, kernel, operands, lazy=False), strict=True):
@@ -52,13 +50,11 @@ def blend(tiles: Tiles, kernel: Kernel, operands: Operands, chunks: Chunks | Non
 
 
 def total(tiles: Tiles, kernel: Kernel, operands: Operands) -> Any:
-    """The sum of the kernel's small results, in a fixed order."""
+    """The sum of the kernel's small results, in float64 and in a fixed order."""
     lazy = _chunks(operands) is not None
     if not lazy or _spills(tiles, operands):
-        return sum(_run(tiles, kernel, operands, lazy))
-    from dask import delayed
-
-    return delayed(sum)(_defer(tiles, kernel, operands)).compute()
+        return sum(_run(tiles, kernel, operands, lazy), np.float64(0))
+    return total_of_groups(tiles, kernel, operands)
 
 
 def _chunks(operands: Operands) -> Chunks | None:
@@ -81,23 +77,26 @@ def _run(tiles: Tiles, kernel: Kernel, operands: Operands, lazy: bool) -> Iterat
     ]
     fields = marked(operands, PerValue)
     sources = [spill(field, ends) if is_lazy(field) else field for field in fields.values()]
-    values = math.prod(max(len(own.taper) for own in cut.windows) for cut in tiles.cuts)
-    threads = local_threads(COPIES_OF_A_TILE * values * _itemsize(operands)) if lazy else None
+    task_bytes = COPIES_OF_A_TILE * largest(tiles.window_chunks) * _itemsize(operands)
+    threads = local_threads(task_bytes) if lazy else None
 
     def run(key: Key) -> Any:
-        windows = tiles.windows(key)
-        own = [np.empty(_shape(windows), source.dtype) for source in sources]
-        for tile, source in zip(own, sources, strict=True):
+        layer, _, y, x = windows = tiles.windows(key)
+        cells, shape = np.ix_(y.index, x.index), [len(window.taper) for window in windows]
+        own = {name: maps[layer.start][cells] for name, maps in marked(operands, PerCell).items()}
+        for name, source in zip(fields, sources, strict=True):
+            tile = np.empty(shape, source.dtype)
             for in_window, on_axes in tiles.runs(key):
                 tile[in_window] = source[on_axes]
-        return _bound(kernel, windows, operands)(_maps(operands, windows), *own)
+            own[name] = tile[0]
+        return run_tile(kernel, windows, operands, **own)
 
     return thread_map(run, tiles.keys, threads)
 
 
 def _blend_in_scratch(tiles: Tiles, kernel: Kernel, operands: Operands, chunks: Chunks) -> Any:
     """Store the tiles' results end to end along each axis, and add them up when read."""
-    starts = [[0, *accumulate(len(own.taper) for own in cut.windows)] for cut in tiles.cuts]
+    starts = edges_of(tiles.window_chunks)
     by_axis = [
         {
             (low, high): [
@@ -118,82 +117,13 @@ def _blend_in_scratch(tiles: Tiles, kernel: Kernel, operands: Operands, chunks: 
     return from_regions(partial(_add_up, mosaic, by_axis), chunks, np.float32)
 
 
-def _blend_on_dask(tiles: Tiles, kernel: Kernel, operands: Operands, chunks: Chunks) -> Any:
-    import dask.array as da
-    from dask import delayed
-
-    by_key = dict(zip(tiles.keys, _defer(tiles, kernel, operands), strict=True))
-    by_axis = [[cut.into(core) for core in cut.cores] for cut in tiles.cuts]
-    cores = np.empty([len(cut.cores) for cut in tiles.cuts], dtype=object)
-    for key, shape in zip(tiles.keys, product(*tiles.core_chunks), strict=True):
-        pieces = _pieces(own[number] for own, number in zip(by_axis, key, strict=True))
-        summed = delayed(partial(_assemble, shape, pieces))(*(by_key[k] for k, *_ in pieces))
-        cores[key] = da.from_delayed(summed, shape, np.float32)
-    return rechunk(da.block(cores.tolist()), chunks)
-
-
-def _defer(tiles: Tiles, kernel: Kernel, operands: Operands) -> list[Any]:
-    """The promise of the kernel's result on each tile."""
-    import dask.array as da
-    from dask import delayed
-
-    defer, fields = partial(delayed, traverse=False), marked(operands, PerValue).values()
-    # Optimising now would tie the graph to the cluster that holds the fields.
-    cores = [rechunk(da.asarray(own), tiles.core_chunks).to_delayed(False) for own in fields]
-    # Tiles above one another in time share one copy of their maps.
-    shared = {key: defer(_maps(operands, tiles.windows(key))) for key in tiles.keys if key[1] == 0}
-
-    def run(key: Key) -> Any:
-        windows = tiles.windows(key)
-        pieces = _pieces(map(Cut.into_window, tiles.cuts, key, strict=True))
-        assemble = defer(partial(_assemble, _shape(windows), pieces))
-        own = [assemble(*(field[other] for other, *_ in pieces)) for field in cores]
-        return defer(_bound(kernel, windows, operands))(shared[key[0], 0, *key[2:]], *own)
-
-    return list(map(run, tiles.keys))
-
-
-def _maps(operands: Operands, windows: Sequence[Window]) -> dict[str, Array]:
-    layer, _, y, x = windows
-    cells = np.ix_(y.index, x.index)
-    return {name: maps[layer.start][cells] for name, maps in marked(operands, PerCell).items()}
-
-
-def _bound(kernel: Kernel, windows: Sequence[Window], operands: Operands) -> Kernel:
-    """The kernel with its small operands. It still takes the tile's maps and fields."""
-    small = {k: v for k, v in operands.items() if type(v) not in (PerCell, PerValue)}
-    small |= {k: series[windows[1].index] for k, series in marked(operands, PerSample).items()}
-    return partial(_call, partial(kernel, windows, **small), list(marked(operands, PerValue)))
-
-
-def _call(kernel: Kernel, names: Sequence[str], maps: Operands, *fields: Array) -> Any:
-    with single_threaded_blas():
-        return kernel(**maps, **{name: f[0] for name, f in zip(names, fields, strict=True)})
-
-
 def _tapered(kernel: Kernel, windows: Sequence[Window], **operands: Any) -> Array:
     return (kernel(windows, **operands) * taper(windows))[None]
-
-
-def _pieces(by_axis: Iterable[Any]) -> list[Piece]:
-    boxes: Any = (tuple(zip(*piece, strict=True)) for piece in product(*by_axis))
-    return list(boxes)
-
-
-def _assemble(shape: tuple[int, ...], pieces: Sequence[Piece], *arrays: Array) -> Array:
-    out = np.zeros(shape, arrays[0].dtype)
-    for array, (_, source, target) in zip(arrays, pieces, strict=True):
-        out[target] += array[source]
-    return out
 
 
 def _add_up(mosaic: Mosaic, by_axis: Sequence[Any], region: Region) -> Array:
     out: Array = np.zeros([part.stop - part.start for part in region], mosaic.dtype)
     own = (axis[part.start, part.stop] for axis, part in zip(by_axis, region, strict=True))
-    for _, source, target in _pieces(own):
+    for _, source, target in pieces_of(own):
         out[target] += mosaic[source]
     return out
-
-
-def _shape(windows: Sequence[Window]) -> tuple[int, ...]:
-    return tuple(len(window.taper) for window in windows)

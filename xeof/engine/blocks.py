@@ -1,5 +1,6 @@
 """A (sample x cell) matrix as blocks of cells, in memory, on disk, on a cluster or on a GPU."""
 
+import dataclasses
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -22,6 +23,7 @@ from xeof.engine.kernels import (
     combine,
     count_slices,
     even_ranges,
+    marked,
     run_program,
     slices_of,
 )
@@ -65,6 +67,8 @@ class Blocks:
     client: Any = None
     """That of the cluster which holds the parts, if one does."""
     steps: Program = ()
+    sent: cluster.Sent = dataclasses.field(default_factory=dict, repr=False, compare=False)
+    """The maps of its steps that the cluster has, which all its views share."""
 
     @property
     def n_cells(self) -> int:
@@ -109,10 +113,15 @@ class Blocks:
         widths = tuple(width for blocks in several for width in blocks.widths)
         threads = min((blocks.threads for blocks in several if blocks.threads), default=None)
         client = next((blocks.client for blocks in several if blocks.client), None)
+        if client:
+            parts = cluster.placed(client, parts)
         return cls(parts, widths, several[0].n_samples, threads, client)
 
     def then(self, kernel: Kernel, /, **operands: Any) -> Blocks:
-        """A view whose blocks pass through `kernel` whenever they are read. Nothing is stored."""
+        """A view whose blocks pass through `kernel` whenever they are read. Nothing is stored.
+
+        The operands must not be modified afterwards, since a cluster is sent them only once.
+        """
         return replace(self, steps=(*self.steps, (kernel, operands)))
 
     def map(self, kernel: Kernel, /, **operands: Any) -> Partial:
@@ -137,16 +146,18 @@ class Blocks:
             per_cell, program = to_device((per_cell, program))
         else:
             return self._on_host().map(kernel, **operands)
-        edges = pairwise(accumulate(self.widths, initial=0))
-        by_block = [[values[start:stop] for values in per_cell] for start, stop in edges]
+        ranges = [slice(*ends) for ends in pairwise(accumulate(self.widths, initial=0))]
         if self.client:
-            return cluster.run(self.client, program, self.parts, by_block)
+            lasting = sum(len(marked(given, PerCell)) for _, given in self.steps)
+            job = cluster.Pass(self.client, program, self.parts, ranges, per_cell)
+            return cluster.run(job, self.sent, lasting)
 
-        def run(job: tuple[Any, Any]) -> Partial:
-            part, own = job
+        def run(job: tuple[Any, slice]) -> Partial:
+            part, cells = job
+            own = [values[cells] for values in per_cell]
             return run_program(part.read() if isinstance(part, Spilled) else part, program, own)
 
-        jobs = list(zip(self.parts, by_block, strict=True))
+        jobs = list(zip(self.parts, ranges, strict=True))
         return combine(thread_map(run, jobs, self.threads))
 
     def _on_host(self) -> Blocks:

@@ -3,6 +3,7 @@
 import math
 import uuid
 from collections.abc import Callable, Iterator, Sequence
+from contextvars import ContextVar
 from itertools import accumulate, pairwise, product
 from typing import Any
 from weakref import WeakValueDictionary
@@ -19,11 +20,19 @@ Region = tuple[slice, ...]
 CHUNK_VALUES = 2**22
 STORES: WeakValueDictionary[str, Any] = WeakValueDictionary()
 """By the name of an array that `hold` gave, where its values lie, so that none is copied twice."""
+FOR_CLUSTER = ContextVar("for_cluster", default=False)
+"""Whether the graph that is being put together is bound for a cluster."""
 
 
 def is_lazy(array: Any) -> bool:
     """Whether an array is dask's, by its collection protocol. Importing dask to ask is slow."""
     return hasattr(array, "__dask_graph__")
+
+
+def cluster_graph(array: Any) -> dict[Any, Any]:
+    """The tasks of a dask array, as its cluster would get them."""
+    with FOR_CLUSTER.set(True):
+        return dict(array.__dask_optimize__(array.__dask_graph__(), array.__dask_keys__()))
 
 
 def edges_of(chunks: Chunks) -> list[list[int]]:
@@ -47,6 +56,21 @@ def merged(chunks: Chunks, values: int | None = None) -> Chunks:
         groups = even_ranges(len(sizes), -(-len(sizes) // most))
         joined[axis] = tuple(sum(sizes[group]) for group in groups)
     return tuple(joined)
+
+
+def runs_of(lengths: Sequence[int], count: int) -> list[list[slice]]:
+    """The ranges along each axis that cut a grid into about `count` boxes, first axes first."""
+    runs = []
+    for length in lengths:
+        runs.append(even_ranges(length, min(length, count)))
+        count = -(-count // length)
+    return runs
+
+
+def grouped(chunks: Chunks, count: int) -> Chunks:
+    """Neighbouring chunks joined, so that about `count` are left."""
+    pairs = zip(chunks, runs_of(list(map(len, chunks)), count), strict=True)
+    return tuple(tuple(sum(sizes[run]) for run in runs) for sizes, runs in pairs)
 
 
 def streaming_chunks(shape: Sequence[int], itemsize: int, stored: Sequence[int]) -> Any:

@@ -1,22 +1,48 @@
 """Blocks on the workers of a dask.distributed cluster."""
 
+import sys
 import uuid
+import weakref
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import CancelledError
+from dataclasses import dataclass
+from itertools import batched
 from operator import itemgetter
 from typing import Any
 
-from xeof.engine.chunks import STORES, slab_chunks
+import numpy as np
+
+from xeof.engine.chunks import STORES, cluster_graph, runs_of
 from xeof.engine.kernels import Array, Partial, Program, combine, run_program
+from xeof.engine.resources import count_tasks
 from xeof.engine.transpose import transposed
 
-BLOCK_VALUES = (2**22, 2**25)
-BLOCKS_PER_THREAD = 4
+SMALLEST_BLOCK = 2**22
+"""In values, where that leaves the fewest blocks."""
 FEWEST_BLOCKS = 4
 FAN_IN = 8
-GRAPH_BYTES = 2**23
-"""The most per-cell operands that travel in a graph, which the scheduler has to hold."""
+GRAPH_BYTES = 2**21
+"""The largest per-cell operand that travels in a graph, which the scheduler has to hold."""
+SCATTERS, SCATTER_SECONDS = 2, 1
+"""How often larger ones are sent, and how long that waits for a worker that is gone or paused."""
+
+Sent = dict[int, list[Any]]
+"""By the `id` of a per-cell operand, the future of each block's part of it."""
+
+
+@dataclass(frozen=True)
+class Pass:
+    client: Any
+    program: Program
+    blocks: Sequence[Any]
+    cells: Sequence[slice]
+    """Those of each block."""
+    per_cell: Sequence[Any]
+
+
+def count_blocks(array: Any) -> int:
+    return count_tasks(array.nbytes, max(FEWEST_BLOCKS, array.size // SMALLEST_BLOCK))
 
 
 def load(
@@ -27,16 +53,18 @@ def load(
     from dask.core import flatten
     from dask.task_spec import TaskRef
 
-    threads = max(2, sum(client.nthreads().values()))
-    size, (least, most) = fields[0].size, BLOCK_VALUES
-    values = min(max(least, size // (BLOCKS_PER_THREAD * threads)), most, size // FEWEST_BLOCKS)
-    chunks = slab_chunks(fields[0].shape, n_sample_axes, values)
+    samples, space = fields[0].shape[:n_sample_axes], fields[0].shape[n_sample_axes:]
+    runs = runs_of(space, count_blocks(fields[0]))
+    chunks = (*((n,) for n in samples), *(tuple(r.stop - r.start for r in own) for own in runs))
     graph: dict[Any, Any] = {}
     slabs = []
     for field in fields:
         array = da.asarray(field)
-        array = transposed(getattr(STORES.get(array.name), "kept", array), chunks)
-        graph.update(array.__dask_optimize__(array.__dask_graph__(), array.__dask_keys__()))
+        store: Any = STORES.get(array.name)
+        array = transposed(
+            store.kept if hasattr(store, "kept") and store.is_live() else array, chunks
+        )
+        graph.update(cluster_graph(array))
         slabs.append(flatten(array.__dask_keys__()))
     add = _adder(graph)
     loaded = [add("load", read, *map(TaskRef, own)) for own in zip(*slabs, strict=True)]
@@ -44,18 +72,57 @@ def load(
     reports = [add("report", itemgetter(1), own).key for own in loaded]
     # Computed, never scattered: the scheduler can rebuild what a lost worker held.
     blocks, reports = client.get(graph, [blocks, reports], sync=False)
-    return blocks, client.gather(reports)
+    return blocks, fetched(client, reports)
 
 
-def run(client: Any, program: Program, blocks: Sequence[Any], per_cell: Sequence[Any]) -> Partial:
-    """Run a program on each block with its own operands, in one round trip."""
-    operands = list(map(_Opaque, per_cell))
-    if sum(getattr(array, "nbytes", 0) for own in per_cell for array in own) > GRAPH_BYTES:
+def uploaded(client: Any, values: Sequence[Any]) -> list[Any]:
+    """Futures of values that no lost worker can take with it, since the scheduler keeps them."""
+    import dask
+    from dask.task_spec import DataNode
+
+    name = "xeof-sent-" + uuid.uuid4().hex
+    graph = {(name, number): DataNode((name, number), own) for number, own in enumerate(values)}
+    with dask.config.set({"distributed.admin.large-graph-warning-threshold": sys.maxsize}):
+        return list(client.get(graph, list(graph), sync=False))
+
+
+def placed(client: Any, parts: Sequence[Any]) -> tuple[Any, ...]:
+    """Blocks as futures. Those in memory would otherwise travel with every pass."""
+    return tuple(uploaded(client, [p])[0] if isinstance(p, np.ndarray) else p for p in parts)
+
+
+def fetched(client: Any, futures: Iterable[Any]) -> list[Any]:
+    return list(client.gather(list(futures), direct=_is_direct(client)))
+
+
+def _is_direct(client: Any) -> bool | None:
+    """True where the scheduler is in this process, which can therefore reach the workers."""
+    from distributed import Scheduler
+
+    return isinstance(getattr(client.cluster, "scheduler", None), Scheduler) or None
+
+
+def run(job: Pass, sent: Sent, lasting: int) -> Partial:
+    """Run a program on each block, in one round trip.
+
+    The first `lasting` operands stay on the workers for as long as they live here.
+    """
+    large = {id(own): own for own in job.per_cell if getattr(own, "nbytes", 0) > GRAPH_BYTES}
+    for _ in range(SCATTERS if large else 0):
         try:
-            return _reduce(client, program, blocks, _scatter(client, blocks, operands))
-        except CancelledError, OSError:
-            pass  # A worker was lost with what it was sent. What is in the graph cannot be lost.
-    return _reduce(client, program, blocks, operands)
+            new = _scatter(job, {key: own for key, own in large.items() if key not in sent})
+        except OSError, KeyError:  # The worker left before it was sent them.
+            continue
+        for own in job.per_cell[:lasting]:
+            if id(own) in new and isinstance(own, np.ndarray):
+                sent[id(own)] = new[id(own)]
+                weakref.finalize(own, sent.pop, id(own), None)
+        try:
+            return _reduce(job, sent | new)
+        except CancelledError as error:  # It left with them.
+            error.__traceback__ = None  # The client keeps the error, which would keep the blocks.
+            sent.clear()
+    return _reduce(job, {})  # What is in the graph cannot be lost.
 
 
 class _Opaque:
@@ -63,6 +130,9 @@ class _Opaque:
 
     def __init__(self, value: Any) -> None:
         self.value = value
+
+    def __sizeof__(self) -> int:
+        return int(getattr(self.value, "nbytes", 0))
 
 
 def _adder(graph: dict[Any, Any]) -> Callable[..., Any]:
@@ -79,46 +149,51 @@ def _adder(graph: dict[Any, Any]) -> Callable[..., Any]:
     return add
 
 
-def _scatter(client: Any, blocks: Sequence[Any], operands: Sequence[_Opaque]) -> list[Any]:
-    """Send each operand to a worker that holds its block, one worker's at a time."""
-    holders = client.who_has([block for block in blocks if hasattr(block, "key")])
-    by_worker = defaultdict(list)
-    for number, block in enumerate(blocks):
-        by_worker[next(iter(holders.get(getattr(block, "key", None), ())), None)].append(number)
-    sent: dict[int, Any] = {}
+def _scatter(job: Pass, operands: dict[int, Any]) -> Sent:
+    """Send each block's part of the operands to a worker that holds it, one worker at a time."""
+    if not operands:
+        return {}
+    client, by_worker = job.client, defaultdict(list)
+    holders = client.who_has(job.blocks)
+    for number, block in enumerate(job.blocks):
+        by_worker[next(iter(holders.get(block.key, ())), None)].append(number)
+    options = {"hash": False, "timeout": SCATTER_SECONDS, "direct": _is_direct(client)}
+    sent: dict[Any, Any] = {}
     for worker, numbers in by_worker.items():
-        own = [operands[number] for number in numbers]
-        sent.update(zip(numbers, client.scatter(own, workers=worker, hash=False), strict=True))
-    return [sent[number] for number in range(len(blocks))]
+        places = [(key, number) for key in operands for number in numbers]
+        parts = [_Opaque(operands[key][job.cells[number]]) for key, number in places]
+        sent.update(zip(places, client.scatter(parts, workers=worker, **options), strict=True))
+    return {key: [sent[key, number] for number in range(len(job.blocks))] for key in operands}
 
 
-def _reduce(
-    client: Any, program: Program, blocks: Sequence[Any], operands: Sequence[Any]
-) -> Partial:
+def _reduce(job: Pass, sent: Sent) -> Partial:
     """Sums go up a tree. Per-cell results come back a few blocks at a time, and meet only here."""
     graph: dict[Any, Any] = {}
-    add = _adder(graph)
+    add, client = _adder(graph), job.client
 
     def fewer(results: list[Any]) -> list[Any]:
-        starts = range(0, len(results), FAN_IN)
-        return [add("combine", _combine, *results[at : at + FAN_IN]) for at in starts]
+        return [add("combine", _combine, *own) for own in batched(results, FAN_IN, strict=False)]
 
-    shared = add("program", _Opaque, program)
-    results = [add("pass", _run, shared, *job) for job in zip(blocks, operands, strict=True)]
+    def get(tasks: list[Any]) -> list[Any]:
+        return fetched(client, client.get(graph, [own.key for own in tasks], sync=False))
+
+    shared, results = add("program", _Opaque, job.program), []
+    for number, (block, cells) in enumerate(zip(job.blocks, job.cells, strict=True)):
+        parts = (sent[id(o)][number] if id(o) in sent else _Opaque(o[cells]) for o in job.per_cell)
+        results.append(add("pass", _run, shared, block, *parts))
     if len(results) <= FAN_IN:
-        return combine(client.get(graph, [own.key for own in results]))
+        return combine(get(results))
     groups = fewer(results)
-    cells = [add("cells", itemgetter(1), own).key for own in groups]
+    by_cell = [add("cells", itemgetter(1), own) for own in groups]
     sums = [add("sums", _only_sums, own) for own in groups]
     while len(sums) > 1:
         sums = fewer(sums)
-    total, *cells = client.get(graph, [sums[0].key, *cells], sync=False)
-    found = combine(Partial(cells=own.result()) for own in cells)
-    return Partial(total.result().sums, found.cells)
+    total, *found = get([*sums, *by_cell])
+    return Partial(total.sums, combine(Partial(cells=own) for own in found).cells)
 
 
-def _run(program: _Opaque, block: Array, per_cell: _Opaque) -> Partial:
-    return run_program(block, program.value, per_cell.value)
+def _run(program: _Opaque, block: Array, *per_cell: _Opaque) -> Partial:
+    return run_program(block, program.value, [own.value for own in per_cell])
 
 
 def _combine(*partials: Partial) -> Partial:

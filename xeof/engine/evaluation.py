@@ -1,14 +1,18 @@
 """Build an array as large as the field: at once in memory or on a GPU, lazily on dask."""
 
 import math
+import uuid
+from collections.abc import Sequence
 from functools import partial
+from itertools import count
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from xeof.engine.blocks import thread_ranges
-from xeof.engine.chunks import Chunks
+from xeof.engine.carrying import carried
+from xeof.engine.chunks import Chunks, Region
 from xeof.engine.device import cupy, is_portable, to_device, to_host
 from xeof.engine.kernels import (
     Array,
@@ -22,7 +26,7 @@ from xeof.engine.kernels import (
 from xeof.engine.resources import place_for
 from xeof.engine.scratch import through_scratch
 from xeof.engine.threads import single_threaded_blas, thread_map
-from xeof.engine.transpose import transposed
+from xeof.engine.transpose import recut, transposed
 
 MARKS = (PerSample, PerCell, PerValue)
 
@@ -51,25 +55,42 @@ def evaluate(
         arrays = (np.asarray(to_host(operand.values)) for operand in own.values())
         values = _evaluate(kernel, marks, axes, dtype, thread_map, *arrays)
         return to_device(values) if device else values
+    return _on_dask(partial(_evaluate, kernel, marks, axes, dtype, map), own, axes, dtype, chunks)
 
+
+def _on_dask(
+    work: Kernel, operands: Operands, axes: tuple[int, int], dtype: DTypeLike, chunks: Chunks
+) -> Any:
+    """One task for each chunk, which dask can fuse with what follows. All share the series."""
     import dask.array as da
+    from dask.blockwise import blockwise
+    from dask.highlevelgraph import HighLevelGraph
+    from dask.layers import ArraySliceDep
 
-    pairs: list[Any] = []
-    for name, (values,) in own.items():
-        along = _axes_of(marks[name], axes)
-        sizes, more = tuple(chunks[axis] for axis in along), range(values.ndim - len(along))
-        if marks[name] is PerValue:
-            pairs += [rechunk(da.asarray(values), sizes), along]
+    every, unused, arrays = _axes_of(PerValue, axes), count(len(chunks)), []
+    pairs: list[Any] = [ArraySliceDep(chunks[: axes[0]]), _axes_of(PerSample, axes)]
+    for operand in operands.values():
+        values, along = operand.values, _axes_of(type(operand), axes)
+        if type(operand) is PerValue:
+            array = rechunk(da.asarray(values), chunks)
         else:
-            array = da.from_array(values, (*sizes, *(-1 for _ in more)), name=False)
-            pairs += [array, (*along, *(-1 - len(pairs) - axis for axis in more))]
-    return da.blockwise(
-        partial(_evaluate, kernel, marks, axes, dtype, map),
-        _axes_of(PerValue, axes),
-        *pairs,
-        concatenate=True,
-        meta=np.empty((0,) * len(chunks), dtype),
-    )
+            # A series is copied, since it may be the user's own.
+            values = np.array(values, copy=type(operand) is PerSample or None)
+            sizes = [chunks[axis] for axis in along if type(operand) is PerCell]
+            array = carried(values, (*sizes, *((size,) for size in values.shape[len(sizes) :])))
+        terms = (next(unused) for _ in range(len(along), array.ndim))
+        pairs += [array.name, (*along, *terms)]
+        arrays.append(array)
+    name = "xeof-values-" + uuid.uuid4().hex
+    numblocks = {array.name: array.numblocks for array in arrays}
+    work = partial(_at_samples, work, [type(own) is PerSample for own in operands.values()])
+    layer = blockwise(work, name, every, *pairs, numblocks=numblocks, concatenate=True)
+    graph = HighLevelGraph.from_collections(name, layer, arrays)
+    return da.Array(graph, name, chunks, meta=np.empty((0,) * len(chunks), dtype))
+
+
+def _at_samples(work: Kernel, is_series: Sequence[bool], samples: Region, *arrays: Array) -> Any:
+    return work(*(a[samples] if cut else a for a, cut in zip(arrays, is_series, strict=True)))
 
 
 def rechunk(array: Any, chunks: Chunks) -> Any:
@@ -79,7 +100,7 @@ def rechunk(array: Any, chunks: Chunks) -> Any:
     place = place_for(array.nbytes)
     if place == "scratch":
         return through_scratch(array, chunks)
-    return transposed(array, chunks) if place == "cluster" else array.rechunk(chunks)
+    return (transposed if place == "cluster" else recut)(array, chunks)
 
 
 def _axes_of(mark: Any, axes: tuple[int, int]) -> tuple[int, ...]:

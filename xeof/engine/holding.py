@@ -2,13 +2,14 @@
 
 import uuid
 import zlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from xeof.engine.blocks import scratch_slabs
+from xeof.engine.carrying import Switching
 from xeof.engine.chunks import (
     STORES,
     Chunks,
@@ -16,15 +17,17 @@ from xeof.engine.chunks import (
     edges_of,
     from_regions,
     gather,
+    grouped,
     is_lazy,
     merged,
     passed_through,
     regions_of,
 )
+from xeof.engine.cluster import count_blocks, fetched
 from xeof.engine.kernels import Array
 from xeof.engine.resources import cluster_client, fits, place_for
-from xeof.engine.scratch import PORTABLE, spill
-from xeof.engine.transpose import joined
+from xeof.engine.scratch import spill
+from xeof.engine.transpose import joined, recut
 
 SPARE_BYTES = 2**28
 """The largest array on a cluster of which the client keeps a copy, for when the cluster closes."""
@@ -41,7 +44,8 @@ def hold(array: Any, n_sample_axes: int | None = None) -> Any:
     store: Any
     place = place_for(array.nbytes)
     if place == "memory":
-        held = _in_memory(store := gather(array), array.chunks)
+        store = gather(array)
+        held = _in_memory(store, array.chunks)
     elif place == "scratch":
         slabs = array.chunks if n_sample_axes is None else scratch_slabs(array.shape, n_sample_axes)
         store = spill(array, edges_of(slabs))
@@ -49,8 +53,8 @@ def hold(array: Any, n_sample_axes: int | None = None) -> Any:
         held = from_regions(store.__getitem__, chunks, array.dtype)
     else:
         store = _OnCluster(cluster_client(), array, is_source=n_sample_axes is not None)
-        held = store.array()
-    held = held.rechunk(array.chunks, threshold=np.inf, method="tasks")
+        held = store.array(store.kept.chunks, array.dtype)
+    held = recut(held, array.chunks)
     STORES[held.name] = store
     return held
 
@@ -64,61 +68,58 @@ def _in_memory(values: Array, chunks: Chunks) -> Any:
     return da.Array(graph, name, chunks, values.dtype)
 
 
-class _OnCluster(Mapping[Any, Any]):
-    """The graph of an array on the workers, which turns to a spare once their client has closed.
+class _OnCluster(Switching):
+    """An array on the workers, with a spare for when they no longer have it.
 
     That is a copy if the array is small, or else the source. A lost worker's chunks come from the
-    source too, so each is checked against what it first held.
+    source too, so each is checked against what it first held before anything can use it.
     """
 
     def __init__(self, client: Any, array: Any, is_source: bool) -> None:
-        own = joined(array, merged(array.chunks))
-        self.client, self.name, self.checksums = client, "xeof-held-" + uuid.uuid4().hex, None
+        from distributed import wait
+
+        super().__init__("held")
+        own = joined(array, grouped(array.chunks, count_blocks(array)))
         # Under dask's own names, a file that was rewritten and reopened could get these values.
         self.kept = client.persist(passed_through(own, lambda region, chunk: chunk))
-        self.spare = array if is_source else None
+        self.source, self.copies = None, None
         if is_source:
             ones = tuple((1,) * len(sizes) for sizes in own.chunks)
             meta = np.empty((0,) * own.ndim, np.uint32)
-            found = self.kept.map_blocks(_checksum, chunks=ones, meta=meta).compute().ravel()
-            self.checksums = dict(zip(map(str, regions_of(own.chunks)), found, strict=True))
+            sums = client.persist(self.kept.map_blocks(_checksum, chunks=ones, meta=meta))
+            found = (checksum.item() for checksum in fetched(client, _futures(sums).values()))
+            check = partial(_checked, dict(zip(regions_of(own.chunks), found, strict=True)))
+            self.source = passed_through(own, check)
+            self.kept = client.persist(passed_through(self.kept, check))
+        self.client, self.futures = client, _futures(self.kept)
         if array.nbytes <= SPARE_BYTES and fits(array.nbytes):
-            self.spare = _in_memory(self.kept.compute(), own.chunks)
-        self.graphs: dict[bool, dict[Any, Any]] = {}
+            self.copies, self.source = self._fetch(), None
+        else:
+            # Errors belong to the call that caused them.
+            for future in wait(list(self.futures.values())).done:
+                if future.status == "error":
+                    future.result()
 
-    def array(self) -> Any:
-        import dask.array as da
-        from dask.highlevelgraph import HighLevelGraph
+    def _fetch(self) -> dict[Any, Array]:
+        return dict(zip(self.futures, fetched(self.client, self.futures.values()), strict=True))
 
-        graph = HighLevelGraph({self.name: self}, {self.name: set()})
-        held = da.Array(graph, self.name, self.kept.chunks, self.kept.dtype)
-        return passed_through(held, partial(_checked, self.checksums)) if self.checksums else held
-
-    def graph(self, live: bool = True) -> dict[Any, Any]:
+    def spare(self, portable: bool) -> dict[Any, Any]:
         from dask.task_spec import Alias, Task
 
-        live = live and self.client.status == "running" and cluster_client() is self.client
-        if live not in self.graphs:
-            array = self.kept if live or self.spare is None else self.spare
-            array = array.rechunk(self.kept.chunks, threshold=np.inf, method="tasks")
-            lost = not live and self.spare is None
-            self.graphs[live] = graph = {} if lost else dict(array.__dask_graph__())
-            for at in np.ndindex(array.numblocks):
-                key = (self.name, *at)
-                graph[key] = Task(key, _lost) if lost else Alias(key, (array.name, *at))
-        return self.graphs[live]
+        keys = {at: (self.name, *at) for at in self.futures}
+        if self.source is not None:
+            aliases = {key: Alias(key, (self.source.name, *at)) for at, key in keys.items()}
+            return dict(self.source.__dask_graph__()) | aliases
+        copies = self.copies or (self._fetch() if portable and self.is_alive() else None)
+        if copies:
+            return self.nodes(copies)
+        return {key: Task(key, _lost) for key in keys.values()}
 
-    def __getitem__(self, key: Any) -> Any:
-        return self.graph()[key]
 
-    def __iter__(self) -> Iterator[Any]:
-        return iter(self.graph())
-
-    def __len__(self) -> int:
-        return len(self.graph())
-
-    def __reduce__(self) -> tuple[Callable[..., Any], tuple[Any, ...]]:
-        return dict, (self.graph(live=self.spare is None or not PORTABLE.get()),)
+def _futures(persisted: Any) -> dict[Any, Any]:
+    """By the place of each chunk, in order."""
+    layer = persisted.dask.layers[persisted.name]
+    return {at: layer[persisted.name, *at] for at in np.ndindex(persisted.numblocks)}
 
 
 def _checksum(chunk: Array) -> Array:
@@ -126,7 +127,7 @@ def _checksum(chunk: Array) -> Array:
 
 
 def _checked(checksums: Mapping[Any, int], region: Region, chunk: Array) -> Array:
-    if _checksum(chunk).item() != checksums[str(region)]:
+    if _checksum(chunk).item() != checksums[region]:
         raise ValueError(
             "The data have changed since they were fitted, and the cluster's copy of them is gone. "
             "Restore them, or fit again."
@@ -136,6 +137,6 @@ def _checked(checksums: Mapping[Any, int], region: Region, chunk: Array) -> Arra
 
 def _lost() -> Array:
     raise ValueError(
-        "This fill was too large to leave its cluster, whose client has closed. Save it before "
-        "that, as in result.filled.to_zarr('filled.zarr')."
+        "This fill was too large to leave its cluster, whose client has closed, restarted or been "
+        "replaced. Save it before that, as in result.filled.to_zarr('filled.zarr')."
     )

@@ -15,6 +15,12 @@ LEAST_GATHERED = 2**22
 """Values that are gathered whatever the memory, which so changes only long records' answers."""
 BYTES_PER_GATHERED = 64
 """What the work on a gathered value takes, with all its copies."""
+TASKS_PER_THREAD, MANY_TASKS = 4, 256
+"""Several tasks for each thread even out the load, until they are so many that they cost more."""
+COPIES_PER_TASK, LARGEST_TASK = 8, 2**29
+"""A task's bytes: at most this part of its thread's memory, and never more than so many."""
+UNSTATED_MEMORY = 2**30
+"""Assumed for each thread of workers that have no limit, or have not yet started."""
 CGROUP_LIMITS = {
     "": ("", "memory.max", "memory.high"),
     "memory": ("memory", "memory.limit_in_bytes"),
@@ -101,6 +107,22 @@ def local_threads(task_bytes: int) -> int:
 
     wanted = 1 if get_scheduler() is dask.get else dask.config.get("num_workers", None) or CPU_COUNT
     return max(1, min(wanted, usable_memory() // (COPIES_PER_THREAD * max(task_bytes, 1))))
+
+
+def count_tasks(nbytes: int, most: int) -> int:
+    """How many tasks share the work on so many bytes: as many for each thread, up to `most`.
+
+    They grow with the data only where larger ones would not fit in memory.
+    """
+    if client := cluster_client():
+        cluster = client.scheduler_info()
+        threads = max(2, cluster["total_threads"])
+        memory = cluster["total_memory"] or threads * UNSTATED_MEMORY
+    else:
+        threads, memory = local_threads(0), usable_memory()
+    largest = min(max(1, memory // (threads * COPIES_PER_TASK)), LARGEST_TASK)
+    wanted = max(1, min(TASKS_PER_THREAD, MANY_TASKS // threads, most // threads))
+    return min(most, threads * max(wanted, -(-nbytes // (largest * threads))))
 
 
 def _cgroup_limits(

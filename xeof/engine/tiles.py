@@ -3,11 +3,13 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import product
+from typing import Any
 
 import numpy as np
 
 from xeof.engine.chunks import Chunks, Region
-from xeof.engine.kernels import Array, even_ranges
+from xeof.engine.kernels import Array, Kernel, Operands, PerCell, PerSample, PerValue, even_ranges
+from xeof.engine.threads import single_threaded_blas
 
 Key = tuple[int, ...]
 
@@ -61,11 +63,15 @@ class Cut:
             windows.append(Window(core.start - before, taper, size))
         return cls(cores, windows)
 
-    def into_window(self, window: int) -> list[tuple[int, slice, slice]]:
-        """The pieces of cores that make up a window."""
-        near = sorted({(window + step) % len(self.cores) for step in (-1, 0, 1)})
-        own = self.windows[window]
-        return [(n, source, to) for n in near for to, source in own.overlaps(self.cores[n])]
+    def joined(self, runs: Sequence[slice]) -> Cut:
+        """One core and one window, with no taper, for each run of these."""
+        cores, windows = [], []
+        for run in runs:
+            first, last = self.windows[run.start], self.windows[run.stop - 1]
+            cores.append(slice(self.cores[run.start].start, self.cores[run.stop - 1].stop))
+            flat = np.ones(last.start + len(last.taper) - first.start, np.float32)
+            windows.append(Window(first.start, flat, first.size))
+        return Cut(cores, windows)
 
     def into(self, cells: slice) -> list[tuple[int, slice, slice]]:
         """The pieces of windows that add up to a range of the axis."""
@@ -93,6 +99,11 @@ class Tiles:
     def core_chunks(self) -> Chunks:
         return tuple(tuple(core.stop - core.start for core in cut.cores) for cut in self.cuts)
 
+    @property
+    def window_chunks(self) -> Chunks:
+        """Those of the windows laid end to end."""
+        return tuple(tuple(len(window.taper) for window in cut.windows) for cut in self.cuts)
+
     def runs(self, key: Key) -> Iterator[tuple[Region, ...]]:
         """The boxes that a tile is made of, as regions of the tile and of the field."""
         for run in product(*(window.runs for window in self.windows(key))):
@@ -103,3 +114,12 @@ def taper(windows: Sequence[Window]) -> Array:
     """A tile's share of the blend at each (time, y, x)."""
     _, time, y, x = (window.taper for window in windows)
     return time[:, None, None] * np.outer(y, x)
+
+
+def run_tile(kernel: Kernel, windows: Sequence[Window], operands: Operands, /, **own: Array) -> Any:
+    """The kernel's result, given the tile's `own` part of each map and field."""
+    for name, operand in operands.items():
+        if type(operand) not in (PerCell, PerValue):
+            own[name] = operand.values[windows[1].index] if type(operand) is PerSample else operand
+    with single_threaded_blas():
+        return kernel(windows, **own)
