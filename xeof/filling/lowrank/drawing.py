@@ -71,7 +71,7 @@ def completions(
     """
     n_samples, n_cells = filled.shape
     gaps, seen = np.where(seen, 0, np.nan).astype(np.float32), seen.astype(np.float32)
-    values, count = filled.astype(np.float32), seen.sum(axis=0)
+    values, count = filled.astype(np.float32, copy=False), seen.sum(axis=0)
     normal = _normals(rng, values.shape)
     factors = _Factors.leading(values, max(1, min(RANK, n_samples // 2, n_cells // 2)))
 
@@ -101,6 +101,7 @@ def completions(
         if sweep >= WARM_SWEEPS:
             yield fill_nan(filled + gaps, (fitted + np.sqrt(noise) * normal()).astype(filled.dtype))
         factors = _Factors.of(series, factors.maps)
+        del fitted  # A long record has no room for it beside the next sweep's.
 
 
 def _normals(rng: np.random.Generator, shape: tuple[int, ...]) -> Callable[[], Array]:

@@ -55,7 +55,7 @@ class Gains:
             baseline = baseline + guess.take(cells)
         scale = solution.scale[cells]
         draws = completions(
-            (filled - baseline) / scale,
+            ((filled - baseline) / scale).astype(np.float32),
             seen,
             solution.design.of_cells(cells),
             solution.problem.steps,

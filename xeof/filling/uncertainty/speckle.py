@@ -20,6 +20,8 @@ class Speckle:
     """The sweeps are stable below (1 + `momentum`) / 8."""
     pooled: float = 3
     """The tile's bends count as this many of those at any one cell."""
+    margin: float = 1.25
+    """Gaps may lie where a field is rougher, so their squared bends may be this much larger."""
     fewest: int = 100
     """Fewer observed bends do not say how rough a tile is."""
 
@@ -39,7 +41,7 @@ class Speckle:
             descent, usual, excess = np.zeros_like(change), np.zeros_like(change[0]), 0.0
             for line in lines:
                 bends = line.bends(values + change)
-                size, more = line.compared(bends**2, self.pooled)
+                size, more = line.compared(bends**2, self.pooled, self.margin)
                 for own, weight in zip(line.slices, (-1, 2, -1), strict=True):
                     descent[own] += weight * bends
                 # White noise has bends of six times its variance.
@@ -70,11 +72,11 @@ class _Triples:
         bends = (before - 2 * middle + after) * self.whole
         return bends - bends.sum(axis=0) / np.maximum(self.count, 1) * self.whole
 
-    def compared(self, squares: Array, pooled: float) -> tuple[Array, float]:
+    def compared(self, squares: Array, pooled: float, margin: float) -> tuple[Array, float]:
         """Each cell's mean of the clear `squares`, and how far the others exceed those in all."""
         clear = (squares * self.clear).sum(axis=0)
         usual = clear.sum() / self.n_clear.sum() + 1e-20
         size = (clear + pooled * usual) / (self.n_clear + pooled)
-        excess = squares.sum(axis=0) - clear - size * (self.count - self.n_clear)
+        excess = squares.sum(axis=0) - clear - margin * size * (self.count - self.n_clear)
         # A few rough cells must not hide the speckle of all the others.
         return size, float((excess / (size + usual)).sum(dtype=float))
