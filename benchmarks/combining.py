@@ -8,27 +8,40 @@ from benchmarks.common import cloudy_field, rmse, shared, table
 from benchmarks.synthetic import smooth_noise
 
 
-def complete(folder, name, **cut):
+def middle(folder, name, *shape):
+    """A box of that shape from the middle of a real record."""
+    case = xr.load_dataset(shared(folder, f"{name}.nc"))
+    sizes = zip(case["observed"].sizes.items(), shape, strict=False)
+    return case.isel({dim: slice((n - own) // 2, (n + own) // 2) for (dim, n), own in sizes})
+
+
+def complete(*box):
     """A real field that was complete before it was hidden under synthetic clouds."""
-    case = xr.load_dataset(shared(folder, f"{name}.nc")).isel(cut)
+    case = middle(*box)
     return case["observed"].fillna(case["withheld"])
 
 
 def turbulence(seed=0):
     """Eddies of three sizes, which no few modes hold."""
-    like, rng = cloudy_field(90, 48, 48)["truth"], np.random.default_rng(seed)
+    like, rng = cloudy_field(60, 32, 32)["truth"], np.random.default_rng(seed)
     scales = {(8, 10, 10): 1, (3, 4, 4): 0.5, (1.5, 1.5, 1.5): 0.2}
     eddies = sum(size * smooth_noise(rng, like.shape, own) for own, size in scales.items())
     return like.mean("time") + like.copy(data=eddies)
 
 
 FIELDS = {
-    "40 modes": lambda: cloudy_field(120, 48, 48)["truth"],
+    "40 modes": lambda: cloudy_field(70, 32, 32)["truth"],
     "eddies": turbulence,
-    "`uk_t2m`": lambda: complete("holdout", "uk_t2m", time=slice(150)),
-    "`agulhas_current`": lambda: complete("wider", "agulhas_current", time=slice(100)),
-    "`ostia_sst`": lambda: complete("holdout", "ostia_sst"),
+    "`uk_t2m`": lambda: complete("holdout", "uk_t2m", 70, 32, 32),
+    "`agulhas_current`": lambda: complete("wider", "agulhas_current", 70, 32, 32),
 }
+KINDS = {
+    "40 modes": ["exact", "lasting errors"],
+    "eddies": ["lasting errors", "daily errors"],
+    "`uk_t2m`": ["exact", "lasting errors", "pure noise"],
+    "`agulhas_current`": ["exact", "daily errors", "pure noise"],
+}
+COMPANIONS = {"europe_slp": (), "argentina_lst": (172, 32, 32)}
 
 
 def spread_of(truth):
@@ -67,12 +80,12 @@ def covered(result, truth, where=True):
     return float((miss <= 1.96 * result.error).sum() / miss.count())
 
 
-def helper_rows(name, kinds=("exact", "lasting errors", "daily errors", "pure noise"), seed=0):
+def helper_rows(name, seed=0):
     rng = np.random.default_rng(seed)
     truth = FIELDS[name]().transpose("time", ...)
     noisy, observed, gaps = with_outage(truth, rng)
     plain = observed.eof.fill().filled
-    for kind in kinds:
+    for kind in KINDS[name]:
         helper = coarse_helper(truth, "exact" if kind == "pure noise" else kind, rng)
         if kind == "pure noise":
             helper = helper.copy(data=spread_of(truth) * smooth_noise(rng, helper.shape, (3, 1, 1)))
@@ -83,7 +96,7 @@ def helper_rows(name, kinds=("exact", "lasting errors", "daily errors", "pure no
 
 
 def companion_row(name):
-    case = xr.load_dataset(shared("wider", f"{name}.nc"))
+    case = middle("wider", name, *COMPANIONS[name])
     observed, helper, withheld = case["observed"], case["companion"], case["withheld"]
     anomalies = [own - own.where(observed.notnull()).mean("time") for own in (observed, helper)]
     guess = helper * float((anomalies[0] * anomalies[1]).mean() / (anomalies[1] ** 2).mean())
@@ -120,7 +133,7 @@ def main():
     header = [f"{where}: {route}" for where in ("Clouds", "Outage") for route in routes]
     rows = (row for name in FIELDS for row in helper_rows(name))
     table("A coarse helper", ["Field", "Helper", *header, "Covered", "In the outage"], rows)
-    rows = map(companion_row, ["europe_slp", "argentina_lst"])
+    rows = map(companion_row, COMPANIONS)
     table("Real helpers", ["Record", *routes, "Covered"], rows)
     routes = ["first alone", "by hand", "`merge`"]
     header = [f"{where}: {route}" for where in ("All", "Gaps") for route in routes]

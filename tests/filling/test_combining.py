@@ -112,10 +112,11 @@ def test_sensors_are_merged_better_than_by_hand(truth, sensors, merged):
     assert merged.error.min() > 0
     for where in (merged.was_filled, ~merged.was_filled):
         assert 0.9 < (abs(merged.filled - truth) < 1.96 * merged.error).where(where).mean() < 0.995
-    assert "sensor microwave  bias +0." in " ".join(repr(merged).split()).replace(" bias", "  bias")
+    assert f"bias +{merged.sensors['bias'][1].item():.3g} degC" in repr(merged)
 
 
-def test_a_saved_model_matches_sensors_by_label(truth, sensors, merged, tmp_path):
+def test_a_saved_model_matches_sensors_by_label(truth, sensors, tmp_path):
+    merged = sensors[:, :40].eof.dineof(12, merge="sensor")
     merged.to_netcdf(tmp_path / "model.nc")
     model, new = xeof.open_result(tmp_path / "model.nc"), sensors[:, 40:]
     xr.testing.assert_identical(model.sensors, merged.sensors)
@@ -132,3 +133,130 @@ def test_a_saved_model_matches_sensors_by_label(truth, sensors, merged, tmp_path
         model.apply(new.assign_coords(sensor=["infrared", "radar"]))
     with pytest.raises(ValueError, match="expand_dims"):
         model.apply(truth[40:])
+
+
+def small(data):
+    return data.isel(time=slice(30), lat=slice(12), lon=slice(12), missing_dims="ignore")
+
+
+def test_pure_noise_is_left_out(observed, helper):
+    noise = helper.copy(data=np.random.default_rng(5).standard_normal(helper.shape))
+    result = small(observed).eof.dineof(background=noise)
+    xr.testing.assert_identical(result.filled, small(observed).eof.dineof().filled)
+    assert "no gain" in repr(result)
+    assert result.apply(small(observed)[3])["filled"].notnull().all()
+
+
+def test_a_helpers_units_and_storage_do_not_matter(observed, helper):
+    field = small(observed)
+    expected = field.eof.dineof(4, background=helper)
+    other = (1e4 - 300 * helper.astype("f8")).assign_coords(lon=helper["lon"] % 360).sortby("lon")
+    lazy = field.isel(lat=slice(None, None, -1)).T.chunk(time=7, lon=5)
+    found = lazy.eof.dineof(4, background={"pressure": other.chunk(time=9)})
+    assert found.filled.chunks == lazy.chunks
+    for name in ("filled", "error"):
+        own = getattr(found, name).T.sortby("lat")
+        np.testing.assert_allclose(own, getattr(expected, name), atol=2e-3)
+    new = found.apply(lazy[..., :2], background=other)["filled"].T.sortby("lat")
+    np.testing.assert_allclose(
+        new, expected.apply(field[:2], background=helper)["filled"], atol=2e-3
+    )
+
+
+def test_limits_masks_and_logs_hold(truth, observed, helper):
+    rain, mask = (small(observed) - 15).clip(0), small(truth)["lon"] < -0.6
+    result = rain.eof.dineof(4, background=helper, mask=mask)
+    assert result.filled.where(result.was_filled).min() == 0
+    xr.testing.assert_equal(result.filled.where(~mask), rain.where(~mask))
+    new = result.apply(rain[:8], mask, background=helper)
+    assert new["filled"].min() == 0
+    assert not new["was_filled"].where(~mask, False).any()
+    logged = np.exp(small(observed) - 15).eof.dineof(4, background=np.exp(helper), transform="log")
+    plain = (small(observed) - 15).eof.dineof(4, background=helper)
+    np.testing.assert_allclose(np.log(logged.filled), plain.filled, atol=2e-3)
+    np.testing.assert_allclose(logged.outliers()["score"], plain.outliers()["score"], atol=0.05)
+
+
+def test_a_static_map_helps_cells_that_are_never_seen(truth, observed):
+    relief = (
+        small(truth)[0]
+        .drop_vars("time")
+        .copy(data=np.random.default_rng(0).normal(0, 200, (12, 12)))
+    )
+    field = (small(observed) - 0.0065 * relief).where(truth["lon"] != -2)
+    result, unseen = field.eof.fill(background=relief, domain=True), {"lon": -2}
+    assert rmse(result.filled.sel(unseen), (truth - 0.0065 * relief).sel(unseen)) < 0.3
+    assert result.apply(field[0])["filled"].notnull().all()
+
+
+def test_one_image_takes_a_helper(truth, observed, helper):
+    helped, alone = (observed[5].eof.fill(background=own).filled for own in (helper, None))
+    assert rmse(helped, truth[5]) < 0.7 * rmse(alone, truth[5])
+
+
+def test_each_cell_is_regressed_on_the_pcs_of_a_remote_helper(tmp_path):
+    rng = np.random.default_rng(0)
+    series, maps = rng.standard_normal((400, 3)), rng.standard_normal((2, 3, 12))
+    coords = {"time": xr.date_range("2000", periods=400), "station": list("abcdefghijkl")}
+    truth, helper = (xr.DataArray(series @ own, coords) for own in maps)
+    observed = (truth + 0.1 * rng.standard_normal(truth.shape)).where(rng.random(truth.shape) < 0.6)
+    observed[300:340] = np.nan
+    result = observed.eof.dineof(background=helper.isel(station=slice(None, None, -1)))
+    assert rmse(result.filled[300:340], truth) < 0.05
+    result.to_netcdf(tmp_path / "model.nc", field=False)
+    new = xeof.open_result(tmp_path / "model.nc").apply(observed[310:320], background=helper)
+    assert rmse(new["filled"], truth) < 0.05
+
+
+def test_a_dataset_names_its_noise(truth, helper, tmp_path):
+    truth, rng = small(truth), np.random.default_rng(0)
+    spread = truth.copy(data=rng.choice(np.float32([0.05, 0.5]), truth.shape))
+    data = xr.Dataset(
+        {"sst": seen(truth, spread, 4), "spread": spread, "other": seen(truth, 0.1, 5)}
+    )
+    result = data.eof.dineof(4, noise={"sst": "spread"}, background=helper)
+    assert list(result.filled) == ["sst", "other"]
+    assert result.sensors is None
+    assert rmse(result.filled["sst"].where(data["sst"].notnull()), truth) < 0.08
+    xr.testing.assert_equal(result.filled["other"].where(data["other"].notnull()), data["other"])
+    result.to_netcdf(tmp_path / "model.nc")
+    model, today = xeof.open_result(tmp_path / "model.nc"), data.isel(time=-1)
+    new = model.apply(today, history=data, background=helper, noise={"sst": "spread"})
+    assert rmse(new["sst"].where(today["sst"].notnull()), truth[-1]) < 0.1
+    assert new["sst_error"].min() > 0
+
+
+def test_lazy_sensors_give_the_same(sensors):
+    expected = small(sensors).eof.dineof(4, merge="sensor")
+    lazy = small(sensors).transpose("lon", "sensor", ...).chunk(sensor=1, time=11)
+    found = lazy.eof.dineof(4, merge="sensor")
+    xr.testing.assert_allclose(found.sensors, expected.sensors)
+    for name in ("filled", "error"):
+        own = getattr(found, name).transpose("time", "lat", "lon")
+        np.testing.assert_allclose(own, getattr(expected, name), atol=2e-3)
+    assert found.apply(lazy.isel(time=[-1]), history=lazy)["error"].min() > 0
+
+
+def test_sensors_that_never_overlap_are_compared_across_days(sensors):
+    odd = xr.DataArray(np.arange(50) % 2 == 1, dims="time")
+    apart = sensors.where(odd == (sensors["sensor"] == "infrared"))
+    found = apart.eof.dineof(2, merge="sensor").sensors
+    np.testing.assert_allclose(found["bias"], [0, BIAS], rtol=0.1)
+    np.testing.assert_allclose(found["noise"], NOISES, rtol=0.1)
+
+
+@pytest.mark.parametrize(
+    ("keywords", "message"),
+    [
+        ({"merge": "platform"}, "must name the dimension of the sensors"),
+        ({"merge": "time"}, "must name the dimension of the sensors"),
+        ({"noise": -1}, "a standard error from 0 up"),
+        ({"noise": "sses"}, "the name of a variable"),
+        ({"noise": xr.DataArray([0.1, -0.1], dims="sensor")}, "negative"),
+        ({"merge": "sensor", "season": "JF"}, "Take the seasons afterwards"),
+        ({"background": "model.nc"}, "must be a DataArray"),
+    ],
+)
+def test_bad_keywords_are_explained(sensors, keywords, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        sensors.eof.fill(**keywords)

@@ -157,6 +157,18 @@ def blocks_of(layout: Layout, fields: Sequence[xr.Variable]) -> Blocks:
     return Blocks.join([load_blocks(own, layout.samples, p.log, p.analysed)[0] for p, own in pairs])
 
 
+def guesses_of(layout: Layout, adjustments: Sequence[Adjustment]) -> Blocks | None:
+    """The helpers' guesses at those cells, which are 0 for a variable that has none."""
+    if all(own.guess is None for own in adjustments):
+        return None
+    fields = [
+        xr.zeros_like(own.source.observed) if own.guess is None else own.guess
+        for own in adjustments
+    ]
+    plain = replace(layout, parts=tuple(replace(part, log=False) for part in layout.parts))
+    return blocks_of(plain, fields)
+
+
 def departures_of(field: Field, adjustments: Sequence[Adjustment]) -> Field:
     """The field that the stages are fitted to."""
     if all(own.is_idle for own in adjustments):

@@ -16,6 +16,7 @@ from xeof.filling.adjustments import Adjustment, Combined, unlimited
 from xeof.filling.applying import apply_fill, memory_of
 from xeof.filling.fit import FilledFit
 from xeof.filling.history.reading import recent
+from xeof.filling.sensors.lately import NoiseAfter
 from xeof.filling.sensors.merging import Stack
 from xeof.keywords import by_variable
 from xeof.modes.applying import applied, keep_unfilled
@@ -40,15 +41,12 @@ def apply_combined(
     reader = _Reader(fit.layout, model, background, by_variable(noise, "noise", fit.layout.names))
     variables, variances = reader.merged(variables_for(fit.layout, new), new)
     now = reader.read(variables, variances, masks_of(mask, variables, new))
+    before = None
     if history is not None:
-        earlier, masks = recent(
-            fit.layout, now.matched, history, mask, memory_of(fit), _sensors(model)
-        )
-        history = (
-            reader.read(*reader.merged(earlier, history, True), masks).departures()
-            if earlier
-            else []
-        )
+        reach = memory_of(fit)
+        earlier, masks = recent(fit.layout, now.matched, history, mask, reach, _sensors(model))
+        before = reader.read(*reader.merged(earlier, history, True), masks) if earlier else None
+        history = before.departures() if before else []
     adjusted = list(map(model.adjusts, range(len(fit.layout.parts))))
     bounds = tuple(
         (None, None) if on else own for own, on in zip(fit.pipeline.bounds, adjusted, strict=True)
@@ -57,7 +55,10 @@ def apply_combined(
         fit, layout=unlimited(fit.layout, adjusted), pipeline=replace(fit.pipeline, bounds=bounds)
     )
     found = apply_fill(inner, now.departures(), now.masks(), history)
-    members = [now.restored(found, own, model.optimism(own.part.number)) for own in now.adjustments]
+    members = [
+        now.restored(found, own, model.optimism(own.part.number))
+        for own in (now.adjustments if history is None else now.after(before))
+    ]
     return applied(now.matched, **{key: tuple(own[key] for own in members) for key in members[0]})
 
 
@@ -81,6 +82,23 @@ class _Images:
             if self.fit.is_dataset
             else each[0]
         )
+
+    def after(self, before: _Images | None) -> list[Adjustment]:
+        """The adjustments, with noise taken out with the help of earlier images."""
+        ours, found = self.matched.layout.samples, list(self.adjustments)
+        for number, own in enumerate(self.adjustments):
+            old = before and before.adjustments[number]
+            if own.noise is None or ours.units is ours.dates is None:
+                continue
+            earlier, samples = tuple[xr.Variable, ...](), [ours]
+            if before and old and old.variance is not None:
+                earlier = old.values, old.variance
+                samples.insert(0, before.matched.layout.samples)
+            stored = (each.unsort(each.need_times()).ravel()[: each.shape[-1]] for each in samples)
+            times = np.concatenate(list(stored)) / (self.fit.samples.step or 1)
+            noise = NoiseAfter.of(own.noise, earlier, times)
+            found[number] = replace(own, noise=noise)
+        return found
 
     def masks(self) -> Any:
         each = [

@@ -9,10 +9,12 @@ from typing import Any, Self
 import numpy as np
 import xarray as xr
 
+from xeof.engine import Array
 from xeof.fields.loading import Field, masks_of, variables_of
 from xeof.fields.samples import Samples
 from xeof.filling.adjustments import Adjustment, Combined, departures_of
-from xeof.filling.background.guide import Background, Guide, helper_for
+from xeof.filling.background.choosing import WORTH, best_mixture, loss, sizes_of
+from xeof.filling.background.guide import Background, Guide, helper_for, mixed
 from xeof.filling.background.helper import Helper, listed
 from xeof.filling.background.learning import Learner
 from xeof.filling.sensors.merging import Sensors, Stack
@@ -24,9 +26,6 @@ from xeof.keywords import by_variable
 from xeof.messages import Advice, InputError, Option
 from xeof.modes.applying import keep_unfilled
 from xeof.records import Later
-
-WORTH = 0.02
-"""The share by which helpers must lower the rehearsed error, or they are left out."""
 
 
 @dataclass(frozen=True)
@@ -169,6 +168,7 @@ class _Options:
     field: Field
     names: list[str]
     helpers: list[list[Helper]]
+    learners: list[Learner]
     guides: list[dict[str, Guide | None]]
 
     @classmethod
@@ -180,12 +180,19 @@ class _Options:
             [helper_for(own, layout, part, cells) for own in given]
             for part, cells in zip(layout.parts, unseen, strict=True)
         ]
-        guides = [Learner(field, p, helpers[p.number], seed).guides() for p in layout.parts]
-        return cls(field, [own.reading.name for own in helpers[0]], helpers, guides)
+        learners = [
+            Learner(field, part, own, seed, cells is not None)
+            for part, own, cells in zip(layout.parts, helpers, unseen, strict=True)
+        ]
+        names = [own.reading.name for own in helpers[0]]
+        return cls(field, names, helpers, learners, [own.guides() for own in learners])
 
     def named(self, name: str) -> tuple[Guide | None, ...]:
         """A variable that has no guide of that name has its likeliest."""
-        return tuple(own.get(name, [*own.values()][:2][-1]) for own in self.guides)
+        likeliest = (own.get("fine") or own.get("coarse") or own["none"] for own in self.guides)
+        return tuple(
+            own.get(name, other) for own, other in zip(self.guides, likeliest, strict=True)
+        )
 
     def adjustments(self, guides: Sequence[Guide | None]) -> list[Adjustment]:
         return [
@@ -197,18 +204,49 @@ class _Options:
         self, train: Callable[[Field], Trained]
     ) -> tuple[Background, list[Adjustment], Trained]:
         """Rehearse the whole fill about each guess, under clouds and in outages."""
+        contest = _Contest(self, train)
         names = list(dict.fromkeys(name for own in self.guides for name in own))
-        least, without = np.inf, np.ones((len(self.guides), 2))
-        for name in names:
-            adjustments = self.adjustments(guides := self.named(name))
-            trained = train(departures_of(self.field, adjustments))
-            squares = trained.squared_errors() if len(names) > 1 else without
-            squares = squares * [[own.optimism if own else 1] for own in guides]
-            without = squares if name == "none" else without
-            ratios = np.nan_to_num(np.sqrt(squares / (without + 1e-300)), nan=1)
-            logging.getLogger(__name__).info("background, %s: errors of %s", name, ratios.tolist())
-            score = np.log(ratios + 1e-9).mean() + WORTH / len(guides) * (name != "none")
-            if score < least:
-                least = score
-                best = Background(self.names, guides, (1 - ratios).tolist()), adjustments, trained
-        return best
+        for name in sorted(names, key=lambda own: (own != "none", own != "whole")):
+            contest.enter(name, self.named(name))
+        found, shares = best_mixture(list(contest.missed.values()), contest.rivals)
+        if found < min(loss(own, contest.rivals) for own in contest.sizes.values()) - WORTH:
+            each = zip(*map(self.named, contest.missed), strict=True)
+            contest.enter("mixed", tuple(mixed(own, shares) for own in each))
+        background, _, trained = contest.winner
+        factors = trained.solution.factors
+        own = [each.by_cell(factors.series[:, factors.n_fixed :]) for each in self.learners]
+        if any(own):
+            pairs = zip(own, background.guides, strict=True)
+            contest.enter("by cell", tuple(new or old for new, old in pairs))
+        return contest.winner
+
+
+class _Contest:
+    """Guides, tried in turn. Of their fills, only the best so far is kept."""
+
+    winner: tuple[Background, list[Adjustment], Trained]
+
+    def __init__(self, options: _Options, train: Callable[[Field], Trained]) -> None:
+        self.options, self.train, self.leader = options, train, "none"
+        self.missed, self.sizes = dict[str, list[Array]](), dict[str, Array]()
+
+    @property
+    def rivals(self) -> Array:
+        """The least errors with no helper, or with one that is simply subtracted."""
+        return np.min([self.sizes[own] for own in ("none", "whole") if own in self.sizes], axis=0)
+
+    def enter(self, name: str, guides: tuple[Guide | None, ...]) -> None:
+        adjustments = self.options.adjustments(guides)
+        trained = self.train(departures_of(self.options.field, adjustments))
+        self.missed[name] = trained.missed()
+        optimism = np.repeat([own.optimism if own else 1 for own in guides], 2)
+        self.sizes[name] = sizes_of(self.missed[name]) * optimism**0.5
+        gains = (1 - self.sizes[name] / self.sizes["none"]).reshape(-1, 2).tolist()
+        logging.getLogger(__name__).info("background, %s: gains of %s", name, gains)
+        if self._loss(name) <= self._loss(self.leader):
+            self.leader = name
+            self.winner = Background(self.options.names, guides, gains), adjustments, trained
+
+    def _loss(self, name: str) -> float:
+        margin = WORTH / len(self.options.guides) * (name != "none")
+        return loss(self.sizes[name], self.rivals) + margin

@@ -11,7 +11,7 @@ from xeof.engine import Array, single_threaded_blas
 from xeof.fields.anomalies import Anomalies, removals_of
 from xeof.fields.labels import Maps
 from xeof.fields.loading import Field
-from xeof.filling.adjustments import Adjustment, blocks_of
+from xeof.filling.adjustments import Adjustment, blocks_of, guesses_of
 from xeof.filling.calibration import Calibration
 from xeof.filling.combining import Inputs
 from xeof.filling.fit import FilledField, FilledFit, observed_of
@@ -140,7 +140,8 @@ def _fill_gaps(
     tick()
 
     anomalies = Anomalies.of(field, request.removals, matrix)
-    gains = Gains() if recipe is CLASSIC else Gains.of(anomalies, solution, request.seed)
+    guess = guesses_of(layout, adjustments)
+    gains = Gains() if recipe is CLASSIC else Gains.of(anomalies, solution, request.seed, guess)
     n = modes_holding(n, anomalies, gains.applied) if n and is_share(n) else n
     n, chosen = (
         int(min(n or solution.fit.n_strong, np.count_nonzero(field.area))),

@@ -36,18 +36,14 @@ class Trained:
         bounds = tuple(map(limits_of, field.layout.parts))
         return cls(field, Pipeline(lowrank, stages, bounds, tiling), solution, rehearsal, errors)
 
-    def squared_errors(self) -> Array:
-        """(variable, 2): the mean under clouds and in whole hidden images, or NaN if unknown."""
+    def missed(self) -> list[Array]:
+        """Each variable's errors under clouds, and then in whole images that were hidden."""
         kinds = self.rehearsal.clouds, self.rehearsal.blackouts
-        parts = self.field.layout.parts
-        return np.array([[self._squared(own, part.number) for own in kinds] for part in parts])
+        return [self._missed(own, part.number) for part in self.field.layout.parts for own in kinds]
 
-    def _squared(self, folds: Sequence[Refitted], variable: int) -> float:
+    def _missed(self, folds: Sequence[Refitted], variable: int) -> Array:
         cases = [case for case in cases_of(folds) if case.variable == variable]
-        if not cases:
-            return np.nan
         known = all(case in self.errors for case in cases)
         stages = self.pipeline.stages[variable]
         left = [self.errors[case] for case in cases] if known else errors_left(cases, stages)
-        unit = self.pipeline.lowrank.units[variable]
-        return float(np.mean(np.concatenate(left, dtype=np.float64) ** 2)) * unit**2
+        return np.concatenate([np.zeros(0), *left]) * self.pipeline.lowrank.units[variable]

@@ -1,7 +1,7 @@
 """What a model has learnt of its helpers, and the guess of a field that it makes from them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -91,7 +91,10 @@ class Background:
         if not guide.needs:
             return f"{names}: used as a map of the mean"
         gains = zip(self.gains[number], ("under clouds", "in an outage"), strict=False)
-        text = " and ".join(f"{gain:.0%} less error {where}" for gain, where in gains)
+        text = " and ".join(
+            f"{abs(gain):.0%} {'less' if gain >= 0 else 'more'} error {where}"
+            for gain, where in gains
+        )
         weights = ", ".join(f"{own.sum():.3g}" for own in guide.weights)
         pcs = f", and {len(guide.by_cell.pc_maps)} PCs at each cell" if guide.by_cell else ""
         return f"{names}: {text}; weight {weights}{pcs}"
@@ -112,6 +115,19 @@ class Background:
             Advice("background", "helper.nc", "model.apply(new, background=helper)"),
             ".",
         )
+
+
+def mixed(guides: Sequence[Guide | None], shares: Array) -> Guide | None:
+    """The guide whose guess is that mixture of theirs. None of them is `by_cell`."""
+    terms = [(share, own) for share, own in zip(shares, guides, strict=True) if own and share]
+    if not terms:
+        return None
+    first = terms[0][1]
+    weights = [
+        sum(share * own.weights[n] for share, own in terms) for n in range(len(first.weights))
+    ]
+    offset = first.offset.copy(data=sum(share * own.offset.values for share, own in terms))
+    return replace(first, weights=weights, offset=offset)
 
 
 def helper_for(

@@ -1,5 +1,6 @@
 """A helper as the user gave it, and as it is read at the cells and the times of one variable."""
 
+import math
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -18,6 +19,7 @@ from xeof.fields.layout import Layout, Part
 from xeof.fields.loading import prepared, read
 from xeof.fields.samples import Samples
 from xeof.fields.units import plain
+from xeof.fields.values import kept_where, valid_range
 from xeof.filling.background.regridding import Target, located
 from xeof.filling.background.timing import at_times, labels_of, named, step_of
 from xeof.filling.background.views import mended, nearest_values, views_at
@@ -82,7 +84,7 @@ class Helper:
                 f"{target.what} has units {units!r}, and the fit's had {like.units!r}. Convert it, "
                 f"and then say so, as in helper.assign_attrs(units={like.units!r})."
             )
-        helper, time = _with_time(prepared(given), samples, like)
+        helper, time = _with_time(_without_codes(prepared(given)), samples, like)
         pooled = [dim for dim in samples.dims if dim in helper.dims and dim != time]
         if pooled:
             labels = layout.array(xr.Variable(samples.dims, np.zeros(samples.shape)), None)
@@ -95,7 +97,7 @@ class Helper:
         if time is not None:
             own = step_of(Samples.of(helper, [time]))
             steps = like.steps if like else [step_of(samples), own]
-            layers = at_times(_without_codes(helper, time), time, samples, (*steps,), target.what)
+            layers = at_times(helper, time, samples, (*steps,), target.what)
         scales = like.scales if like else {own.name: own.scale for own in axes.values()}
         sizes = np.array([own.step and scales.get(own.name, 0) / own.step for own in axes.values()])
         positions = np.reshape([own.positions for own in axes.values()], (-1, target.grid.size))
@@ -132,6 +134,10 @@ class Helper:
             total = found if total is None else total + found
         assert total is not None
         return total
+
+    @property
+    def n_cells(self) -> int:
+        return math.prod(self.layers[0].sizes[dim] for dim in self._axes(self.layers[0]))
 
     @property
     def n_views(self) -> int:
@@ -186,13 +192,12 @@ def _with_time(
     return (with_geometry(helper, found[:1]), found[0]) if found else (helper, None)
 
 
-def _without_codes(helper: xr.DataArray, time: Hashable) -> xr.DataArray:
-    """With gaps for the numbers that stand for no data."""
-    return (
-        helper
-        if helper.chunks
-        else read(helper, None, Samples.of(helper, [time]), False).source.data
-    )
+def _without_codes(helper: xr.DataArray) -> xr.DataArray:
+    """With gaps for the numbers that stand for no data. A lazy one may be far too large to read."""
+    if helper.chunks or not helper.ndim:
+        low, high = valid_range(helper)
+        return kept_where(helper, (helper.variable >= low) & (helper.variable <= high))
+    return read(helper, None, Samples.of(helper, helper.dims[:1]), False).source.data
 
 
 def _in_chunks(layer: xr.Variable, axes: Sequence[Hashable], part: Part, cells: int) -> xr.Variable:

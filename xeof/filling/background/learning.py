@@ -20,6 +20,7 @@ from xeof.filling.background.regression import (
     choose_ridge,
     leading_pcs,
     regress,
+    unexplained,
     whitened,
 )
 from xeof.filling.tiles.geometry import Tiling
@@ -27,9 +28,12 @@ from xeof.filling.tiles.lattice import Lattice
 from xeof.linalg.masked import solve_ridge
 
 SAMPLED_VALUES, SAMPLED_CELLS, PROBES, TRIED_CELLS = 200_000, (150, 20_000), 400, 150
+FEWEST_BY_CELL = 80
+"""With fewer observations of each cell, its own regression adds more noise than it explains."""
+COARSEST = 16
 APART = 3
 """In cells: about how far the values in a cloud lie from its edge."""
-LEAST_SHARE, LEAST_SHARE_OF_MEANS, LEAST_SHARE_BY_CELL = 0.005, 0.1, 0.05
+LEAST_SHARE, LEAST_SHARE_OF_MEANS, LEAST_SHARE_BY_CELL = 0.01, 0.1, 0.05
 """What a regression must explain, if it is to be tried."""
 
 
@@ -41,33 +45,41 @@ class Learner:
     part: Part
     helpers: Sequence[Helper]
     seed: int
+    extends: bool
+    """Whether cells that were never observed are filled too."""
 
     def guides(self) -> dict[str, Guide | None]:
         """By name. The first uses the helpers only as maps of the mean, if at all."""
-        values, views = self._anomalies
-        plain = Contrast(self._layout.samples.steps < 2)
-        found = {"none": self._guide(np.zeros(views.shape[-1]))}
-        sizes = self._sizes(values, views)
-        (coarse, share), (fine, fine_share) = (
-            method(values, views, sizes, plain) for method in (regress, whitened)
-        )
-        options = {
-            "fine": fine * (fine_share > LEAST_SHARE),
-            "coarse": coarse * (share > LEAST_SHARE),
-        }
-        # A helper that is the field itself may simply be subtracted.
-        for start in (start for start in self._starts if 0.6 < fine[start] < 1.4):
-            options["whole"] = np.eye(len(fine))[start]
+        maps = self._guide(0 * self._weights["fine"])
+        # No rehearsal shows what a map does for cells that are never observed.
+        found = {"none": maps if self.extends else None}
+        if maps and not self.extends and not all(own.reading.steps for own in self.helpers):
+            found["maps"] = maps
         tried: list[Array] = []
-        for name, weights in options.items():
-            if weights.any() and not any(self._alike(weights, own, plain) for own in tried):
+        for name, weights in self._weights.items():
+            if weights.any() and not any(self._alike(weights, own) for own in tried):
                 found[name] = self._guide(weights)
                 tried.append(weights)
-        if by_cell := self._by_cell(
-            options["fine"] if options["fine"].any() else options["coarse"]
-        ):
-            found["by cell"] = by_cell
         return found
+
+    @cached_property
+    def _weights(self) -> dict[str, Array]:
+        """Those of the views that fit the finest scales best, the coarsest, and as they are."""
+        values, views = self._anomalies
+        sizes, found = self._sizes(values, views), {}
+        # A coarse helper has fewer values than the field, and more luck in fitting it.
+        coarseness = max(len(self.part.valid) / max(own.n_cells for own in self.helpers), 1)
+        for name, method in (("fine", whitened), ("coarse", regress)):
+            weights, share = method(values, views, sizes, self._plain, min(coarseness, COARSEST))
+            found[name] = weights * (share > LEAST_SHARE)
+        # A helper that is the field itself may simply be subtracted.
+        for start in (start for start in self._starts if 0.6 < found["fine"][start] < 1.4):
+            found["whole"] = np.eye(len(sizes))[start]
+        return found
+
+    @property
+    def _plain(self) -> Contrast:
+        return Contrast(self._layout.samples.steps < 2)
 
     @property
     def _layout(self) -> Layout:
@@ -131,12 +143,12 @@ class Learner:
         sizes = np.sqrt(np.nanmean(values[0] ** 2)) / np.where(spread > 0, spread, np.inf)
         return np.repeat(sizes, [own.n_views for own in self.helpers])
 
-    def _alike(self, one: Array, other: Array, plain: Contrast) -> bool:
+    def _alike(self, one: Array, other: Array) -> bool:
         """Whether two guesses differ by far less than either does from the field, at all scales."""
         values, views = self._anomalies
         left, change = values - views @ one, views @ (one - other) + 0 * values
-        contrasts = plain, plain.whitening(left)
-        return all(np.nansum(f(change) ** 2) < 0.002 * np.nansum(f(left) ** 2) for f in contrasts)
+        contrasts = self._plain, self._plain.whitening(left)
+        return all(np.nansum(f(change) ** 2) < 0.01 * np.nansum(f(left) ** 2) for f in contrasts)
 
     def _each(self, weights: Array) -> list[Array]:
         """Weights of `_views` as those of each helper's own views."""
@@ -156,8 +168,10 @@ class Learner:
         level = np.where(seen.any(axis=1, keepdims=True), level, np.nan)
         level, means = level - np.nanmean(level[0]), means - means[0].mean(axis=(0, 1))
         plain = Contrast(np.zeros(0, bool))
-        found, share = whitened(level, means, self._sizes(level, means), plain)
-        return found * (share > LEAST_SHARE_OF_MEANS)
+        found, share = whitened(level, means, self._sizes(level, means), plain, 1)
+        # A coarse map of noise has few values, and may well resemble the field's by chance.
+        chance = min(2 * len(found) / sum(own.n_cells for own in self.helpers), 0.5)
+        return found * (share > LEAST_SHARE_OF_MEANS + chance)
 
     def _guide(self, weights: Array) -> Guide | None:
         level = self._level(weights)
@@ -175,12 +189,18 @@ class Learner:
             for own, name in zip((slope, offset), names, strict=True)
         ]
 
-    def _by_cell(self, weights: Array) -> Guide | None:
-        """That guess with a slope of each cell's own, and its regression on the helpers' PCs."""
+    def by_cell(self, series: Array) -> Guide | None:
+        """A guess with a slope of each cell's own, and its regression on the helpers' PCs.
+
+        `series` are the (row, mode) ones of a fill. What the PCs leave of them is regressed on too,
+        and then dropped. Otherwise it would enter each cell's estimate by that cell's own gaps, as
+        speckle, which no neighbour can predict.
+        """
+        weights = self._weights["fine" if self._weights["fine"].any() else "coarse"]
         layout, part = self._layout, self.part
         moving = [own for own in self.helpers if own.reading.steps]
         count = float(np.median(self.field.count[part.cells]))
-        if not moving or count < 20:
+        if not moving or count < FEWEST_BY_CELL:
             return None
         probes = part.valid[self._cells[0, :PROBES]]
         views = probed(moving, probes, layout)
@@ -201,14 +221,18 @@ class Learner:
         guess = as_field(sum(summed(h, own, part) for h, own in pairs) - centre, layout, part)
         fields = self.field.sources[part.number].observed, guess
         arrays = [own.transpose(*layout.samples.dims, *part.space).data for own in fields]
-        stored = layout.samples.unsort(pcs).reshape(pcs.shape)
+        others = unexplained(series[:, : int(count // FEWEST_BY_CELL)], pcs, self.field.per_sample)
+        both, ridge = np.hstack([pcs, others]), np.append(ridge, np.ones(others.shape[1]))
+        stored = layout.samples.unsort(both).reshape(both.shape)
         kernel = partial(_regress_cells, stored, ridge, part.log)
         (found,) = Blocks.load(kernel, arrays, len(layout.samples.dims))[1].cells
         dims = [
             unused(f"{name}{size}", layout.taken)
             for name, size in zip(("probe", "helper_pc"), projection.shape, strict=True)
         ]
-        terms = xr.Variable([*part.space, dims[1]], found.reshape(*part.space.values(), -1))
+        terms = xr.Variable(
+            [*part.space, dims[1]], found[:, : 2 + len(variances)].reshape(*part.space.values(), -1)
+        )
         slope = (1 + terms[..., 0]) * self._varies
         maps = (terms[..., 2:] * self._varies).transpose(dims[1], ...).astype(part.dtype)
         maps.attrs = part.described("regression of {} on the PCs of its helpers")

@@ -49,11 +49,13 @@ def _correlation(one: Array, other: Array) -> float:
     return float(2 * one @ other / (one @ one + other @ other + 1e-300))
 
 
-def regress(values: Array, views: Array, sizes: Array, contrast: Contrast) -> tuple[Array, float]:
+def regress(
+    values: Array, views: Array, sizes: Array, contrast: Contrast, luck: float
+) -> tuple[Array, float]:
     """The weights of the (..., view) `views`, and the share of the contrasts that they explain.
 
     `sizes` is the weight that each would have if it were the field in other units. The share is
-    less what as many views of noise would explain.
+    less what as many views of noise could explain, if `luck` values counted as one.
     """
     target, design = contrast(values), contrast(views)
     known = np.isfinite(target)
@@ -65,15 +67,17 @@ def regress(values: Array, views: Array, sizes: Array, contrast: Contrast) -> tu
         ridge = np.mean(left**2) * VALUES_PER_FREEDOM / WEIGHT_SIZE**2 + 1e-10 * normal.max()
         weights = np.linalg.solve(normal + ridge * np.eye(len(rhs)), rhs)
         left = target - design @ weights
-    chance = 4 * len(sizes) / len(target)
+    chance = 4 * luck * len(sizes) / len(target)
     return weights * sizes, float(1 - left @ left / (target @ target) - chance)
 
 
-def whitened(values: Array, views: Array, sizes: Array, plain: Contrast) -> tuple[Array, float]:
+def whitened(
+    values: Array, views: Array, sizes: Array, plain: Contrast, luck: float
+) -> tuple[Array, float]:
     """`regress` on the contrast that whitens what it leaves."""
-    found = regress(values, views, sizes, plain)
+    found = regress(values, views, sizes, plain, luck)
     for _ in range(3):
-        found = regress(values, views, sizes, plain.whitening(values - views @ found[0]))
+        found = regress(values, views, sizes, plain.whitening(values - views @ found[0]), luck)
     return found
 
 
@@ -93,6 +97,16 @@ def leading_pcs(views: Array, count: float) -> tuple[Array, Array]:
     rank = int(min(MOST_PCS, count / VALUES_PER_PC, np.sum(singular > 1e-4 * singular[0])))
     spread = singular[:rank] / np.sqrt(len(views))
     return right[:rank].T / spread, spread**2
+
+
+def unexplained(series: Array, pcs: Array, weight: Array) -> Array:
+    """What a regression on the PCs leaves of each series, over rows of that `weight`, at size 1."""
+    root, design = (
+        np.sqrt(weight / weight.sum())[:, None],
+        np.column_stack([np.ones(len(pcs)), pcs]),
+    )
+    left = series - design @ np.linalg.lstsq(design * root, series * root)[0]
+    return left / (np.linalg.norm(left * root, axis=0) + 1e-300)
 
 
 def cell_equations(values: Array, guess: Array, pcs: Array) -> tuple[Array, Array]:

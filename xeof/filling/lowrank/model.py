@@ -229,11 +229,16 @@ def _sweep_block(
 
 
 def persistence(series: Array, coverage: Array, longest: float = LONGEST_MEMORY) -> Array:
-    """Each mode's correlation from one sample to the next, trusting well-observed pairs most."""
-    trust = coverage[1:] * coverage[:-1]
-    earlier, later = series[:, :-1], series[:, 1:]
+    """Each mode's correlation from one sample to the next, trusting well-observed pairs most.
+
+    If neighbouring samples are hardly ever both observed, it is taken from the first lag that is.
+    """
+    least = 0.02 * coverage @ coverage
+    lag = next((k for k in range(1, len(coverage)) if coverage[k:] @ coverage[:-k] > least), 1)
+    trust = coverage[lag:] * coverage[:-lag]
+    earlier, later = series[:, :-lag], series[:, lag:]
     correlation = 2 * (earlier * later) @ trust / ((earlier**2 + later**2) @ trust + 1e-300)
-    return np.clip(correlation, 0, longest)
+    return np.minimum(correlation.clip(0) ** (1 / lag), longest)
 
 
 def solve_in_time(normal: Array, penalty: Array, rhs: Array, memory: Array, steps: Array) -> Array:

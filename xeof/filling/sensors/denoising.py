@@ -13,6 +13,8 @@ from xeof.filling.tiles.tile import Positions, along, gaussian
 
 PRECISE_SHARE, PRECISE_RANGE = 0.15, 2.5
 """The precise values have up to so many times the variance that this share of all stays under."""
+DRIFT = 1.25
+"""New images differ more from the means of a record than its own do."""
 WIDTHS = ((0, 1), (1, 2), (3, 6))
 """In steps and in cells: the neighbourhoods whose precision says how well a value is known."""
 
@@ -29,7 +31,10 @@ class Denoiser:
     """The typical variance of the noise of the precise values."""
     together: Array
     alone: Array
-    """The coefficients of `variance`, for images with neighbours in time and without."""
+    last: Array
+    """The coefficients of `variance`: in a record, for a new image, and for one with a history."""
+    recalled: int = 4
+    """How many steps back a history helps."""
     iterations: int = 30
     most_precise: float = 30
     """No value counts for more than so many precise ones, which would slow the iteration."""
@@ -44,12 +49,18 @@ class Denoiser:
         found = fit_covariance(fields)
         weights = found.weights.copy()
         weights[0, 0] = max(weights[0, 0] - precise, 0.02 * precise)
-        model = cls(replace(found, weights=weights, nugget=1e-7), precise, *np.zeros((2, 0)))
+        model = cls(replace(found, weights=weights, nugget=1e-7), precise, *np.zeros((3, 0)))
         single = [(values[:8], own[:8], (None, *at[1:])) for values, own, at in pieces]
-        rng = np.random.default_rng(seed)
-        return replace(
-            model, together=model._calibrated(pieces, rng), alone=model._calibrated(single, rng)
-        )
+        span, rng = model.recalled + 1, np.random.default_rng(seed)
+        short = [
+            (values[rows], own[rows], (at[0] if at[0] is None else at[0][rows], *at[1:]))
+            for values, own, at in pieces
+            for rows in (slice(start, start + span) for start in range(0, len(own), span))
+        ]
+        together = model._calibrated(pieces, rng)
+        alone, last = model._calibrated(single, rng), model._calibrated(short, rng, slice(-1, None))
+        margin = np.log(DRIFT) * np.eye(len(alone))[0]
+        return replace(model, together=together, alone=alone + margin, last=last + margin)
 
     def estimate(self, values: Array, noise: Array, positions: Positions) -> Array:
         """The conditional mean: x = B L u, where (I + L B' D B L) u = L B' D y.
@@ -109,7 +120,9 @@ class Denoiser:
         logs = [np.log(_smooth(own, positions, *widths) + 1e-4) for widths in WIDTHS]
         return np.stack([np.ones_like(own), np.log(own + 1e-4), *logs], axis=-1)
 
-    def _calibrated(self, pieces: Sequence[Piece], rng: np.random.Generator) -> Array:
+    def _calibrated(
+        self, pieces: Sequence[Piece], rng: np.random.Generator, rows: slice = slice(None)
+    ) -> Array:
         """Fit log variances to the errors on fields that are drawn from the covariance.
 
         It is a gamma regression with a log link, by Fisher's scoring.
@@ -120,11 +133,11 @@ class Denoiser:
             signal, error = rng.standard_normal((2, *noise.shape), np.float32)
             signal = _turned(root * signal, bases, False)
             found = self.estimate(signal + error * np.sqrt(noise), noise, positions)
-            features.append(self._features(noise, positions)[seen])
-            squares.append((found - signal)[seen] ** 2 / self.precise)
+            features.append(self._features(noise, positions)[rows][seen[rows]])
+            squares.append((found - signal)[rows][seen[rows]] ** 2 / self.precise)
         design, target = (np.concatenate(own, dtype=np.float64) for own in (features, squares))
         ridge = np.diag([1e-9, *[10.0] * (design.shape[1] - 1)])
-        weights = np.eye(design.shape[1])[0] * np.log(target.mean() + 1e-12)
+        weights = np.eye(design.shape[1])[0] * np.log((target.sum() + 1) / (len(target) + 1))
         for _ in range(25 * bool(len(target))):
             score = design.T @ (target * np.exp(-design @ weights) - 1) - ridge @ weights
             step = np.linalg.solve(design.T @ design + ridge, score)

@@ -10,7 +10,7 @@ from xeof.engine import Array
 FEWEST_PAIRS = 10
 GROUPS = 16
 """An estimate's standard error is taken from its scatter over so many parts of the record."""
-AGREEMENT = 2
+AGREEMENT = 3
 """In standard errors."""
 
 
@@ -69,7 +69,7 @@ def noise_variance(values: Array, others: Array, axes: Sequence[int]) -> float:
         return nugget(values, axes)
     change = change - np.nanmean(change)
     found = (
-        _covariance(change, values - _neighbours(values, own))
+        _covariance(change, *_departures(values, own))
         for own in ([0], [axis for axis in axes if axis])
     )
     (best, error), *others = *filter(None, found), (nugget(values, axes), 0.0)
@@ -81,22 +81,29 @@ def noise_variance(values: Array, others: Array, axes: Sequence[int]) -> float:
     return float(min(max(best, error / 2), np.nanmean(change**2)))
 
 
-def _neighbours(values: Array, axes: Sequence[int]) -> Array:
-    """The mean of the values on either side along `axes`, or NaN."""
-    total, count = np.zeros((2, *values.shape))
-    zeroed, seen = np.nan_to_num(values), np.isfinite(values)
+def _departures(values: Array, axes: Sequence[int]) -> tuple[Array, Array]:
+    """Each value less the mean of its neighbours along `axes`, and whether they lie on both sides.
+
+    Where any do, only those count, since a slope then cancels.
+    """
+    both, either = np.zeros((2, 2, *values.shape), np.float32)
     for axis in axes:
-        for here, there in (np.s_[1:, :-1], np.s_[:-1, 1:]):
-            lead = (slice(None),) * axis
-            total[(*lead, here)] += zeroed[(*lead, there)]
-            count[(*lead, here)] += seen[(*lead, there)]
-    return total / np.where(count > 0, count, np.nan)
+        steps = np.diff(values, axis=axis, prepend=np.nan, append=np.nan)
+        back, ahead = np.delete(steps, -1, axis), -np.delete(steps, 0, axis)
+        for sums, own in ((both, (back + ahead) / 2), (either, np.fmax(back, ahead))):
+            sums += np.nan_to_num(own), own == own
+    total, count = np.where(both[1] > 0, both, either)
+    return total / np.where(count > 0, count, np.nan), both[1] > 0
 
 
-def _covariance(change: Array, left: Array) -> tuple[float, float] | None:
-    """The mean product and its standard error."""
-    products = (change * left)[np.isfinite(change + left)]
-    if len(products) < GROUPS * FEWEST_PAIRS:
+def _covariance(change: Array, left: Array, kind: Array) -> tuple[float, float] | None:
+    """The mean product and its standard error. Each `kind` counts by its precision."""
+    known = np.isfinite(change + left)
+    change, left, kind = change[known], left[known], kind[known].astype(np.intp)
+    if len(left) < GROUPS * FEWEST_PAIRS or not left.any():
         return None
+    squares = np.bincount(kind, left**2) + np.mean(left**2)
+    weight = ((np.bincount(kind) + 1) / squares)[kind]
+    products = change * left * weight / weight.mean()
     means = [own.mean() for own in np.array_split(products, GROUPS)]
     return float(products.mean()), float(np.std(means, ddof=1) / np.sqrt(GROUPS))

@@ -56,7 +56,7 @@ class Noise:
         self, layout: Layout, part: Part, values: xr.Variable, noise: xr.Variable
     ) -> xr.Variable:
         """The best estimate at each observation."""
-        found = self._on_tiles(layout, part, values, noise, _estimate).astype(part.dtype)
+        found = self.on_tiles(layout, part, values, noise, _estimate).astype(part.dtype)
         found = (found * self.unit + self.noise_mean).where(noise > 0, values)
         return found.copy(data=hold(found.data))
 
@@ -69,13 +69,14 @@ class Noise:
         self, layout: Layout, part: Part, noise: xr.Variable, in_gaps: xr.Variable
     ) -> xr.Variable:
         """The standard error against the truth, given that of a fill against precise values."""
-        variance = self._on_tiles(layout, part, noise, noise, _variance).astype(part.dtype)
+        variance = self.on_tiles(layout, part, noise, noise, _variance).astype(part.dtype)
         filled = ((in_gaps / self.unit) ** 2 - self.denoiser.precise).clip(0)
         return (filled + variance.clip(0)) ** 0.5 * self.unit
 
-    def _on_tiles(
+    def on_tiles(
         self, layout: Layout, part: Part, values: xr.Variable, noise: xr.Variable, work: Any
     ) -> xr.Variable:
+        """The blend of `work` on the scaled values and variances."""
         lattice = Lattice.of(layout, part, self.tiling)
         values, noise = _scaled(values, noise, self.noise_mean, self.unit)
         fields = {"values": values, "noise": noise}
