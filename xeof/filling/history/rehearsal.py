@@ -1,5 +1,6 @@
 """Rehearsals of `apply` with a history: images that the modes never saw, after those before."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -14,8 +15,8 @@ from xeof.filling.flow.stage import Flow, LatestFlow
 from xeof.filling.hard_gaps import one_side
 from xeof.filling.history.filter import Evidence, TimeFilter
 from xeof.filling.history.forecast import Forecast
+from xeof.filling.history.kriging import kriging_like
 from xeof.filling.history.model import WithHistory
-from xeof.filling.history.residuals import ResidualKriging
 from xeof.filling.history.window import Memory, Windows, window_of
 from xeof.filling.holdout import clouds_over_all
 from xeof.filling.kriging.stage import Kriging
@@ -24,20 +25,21 @@ from xeof.filling.lagged.stage import Lagged
 from xeof.filling.lowrank.series import Factors
 from xeof.filling.patches import Patch
 from xeof.filling.rehearsal import Refitted, Rehearsal
-from xeof.filling.stages import HeldTile, Stage, Stages, errors_left, fit_stages
+from xeof.filling.stages import HeldTile, Stage, Stages, errors_left
 from xeof.filling.tiles.tile import Tile
 from xeof.filling.uncertainty.features import Unknown
 from xeof.filling.uncertainty.posterior import CellPosterior, ImagePosterior
 from xeof.filling.uncertainty.variance import Missed, Variance
 
 MEMORY = Memory()
-NOISES = np.geomspace(1e-5, 0.1, 9)
-POWERS = (2, 1, 0.5, 0.25)
+NOISES = np.geomspace(1e-5, 0.1, 7)
+POWERS = (1, 2, 0.4)
 """Of the persistence."""
 MORE_NOISE, NOISE_TIE = (1, 8, 64, 512), 1.02
 LEAST_NOISE = 1e-3
+MOST_TRIED = 24
 SIDE, AHEAD = 40, 2
-VALUES, IMAGES = 350_000, (20, 48)
+VALUES, IMAGES = 350_000, (16, 64)
 """How many values the windows under clouds hold, and the fewest and most windows."""
 Ages = tuple[float, float]
 """The least and the greatest lag that a history has."""
@@ -133,7 +135,7 @@ class HistoryRehearsal:
 
         largest = max((patch.cells.size for patch in own.patches), default=1)
         size = min(largest, SIDE**2) * (MEMORY.length + 1) * len(self.groups)
-        count = int(np.clip(VALUES // size, *IMAGES))
+        count = int(np.clip(min(VALUES // size, len(own.values) // 4), *IMAGES))
         kinds = [
             self._trials(count, clouds, WHOLE, rng),
             self._trials(count, own.seen.__getitem__, OUTAGES, rng),
@@ -145,16 +147,14 @@ class HistoryRehearsal:
             return None
         time_filter = self._before_kriging(self._best_filter(kinds[:2]), kinds[0])
         cases = [{trials: trials.cases(time_filter) for trials in kind} for kind in kinds]
-        first = [case for each in cases[0].values() for case in each]
-        stages = fit_stages(self._kinds, first, self.groups)[0]
+        clouded = {case for each in cases[0].values() for case in each}
         every = [case for kind in cases for each in kind.values() for case in each]
-        final, errors = [], {}
-        for variable, own_stages in enumerate(stages):
+        final, errors = [], dict[HeldTile, Array]()
+        for variable in range(len(self.stages)):
             mine = [case for case in every if case.variable == variable]
-            recalled, current = self._recalled(variable, after(mine, own_stages))
-            forecast = Forecast.fit(current)[0]
-            final.append([*own_stages, *recalled, forecast])
-            errors.update(zip(mine, errors_left(current, [forecast]), strict=True))
+            stages, left = self._stages(variable, mine, len(clouded.intersection(mine)))
+            final.append(stages)
+            errors.update(zip(mine, left, strict=True))
         model = WithHistory(MEMORY, time_filter, tuple(final), None)
         missed = [
             [own for pair in kind.items() for own in self._missed(model, *pair, errors)]
@@ -162,14 +162,21 @@ class HistoryRehearsal:
         ]
         return replace(model, variances=variances_of(missed, self.groups, self.margin))
 
-    @property
-    def _kinds(self) -> list[type[Stage]]:
-        """Kriging, and any other stage that the fit found of use."""
-        if not self.stages[0]:
-            return [ResidualKriging]
-        kept = {Kriging, *(type(own) for each in self.stages for own in each if own.is_kept)}
-        kinds = (kind for kind in map(type, self.stages[0]) if kind in kept - {Lagged})
-        return [LatestFlow if kind is Flow else kind for kind in kinds]
+    def _stages(
+        self, variable: int, cases: Sequence[HeldTile], n_clouded: int
+    ) -> tuple[list[Stage], list[Array]]:
+        """Those that the fit kept, weighed on the first cases, and the errors that they leave."""
+        fitted = [stage for stage in self.stages[variable] if stage.is_kept]
+        terms = [term for own in fitted if isinstance(own, Kriging) for term in own.terms]
+        stages: list[Stage] = [kriging_like(terms, cases[:n_clouded])[0]]
+        cases = after(cases, stages)
+        for kind in (type(own) for own in fitted if not isinstance(own, Kriging | Lagged)):
+            if n_clouded:
+                stages.append((LatestFlow if kind is Flow else kind).fit(cases[:n_clouded])[0])
+                cases = after(cases, stages[-1:])
+        recalled, cases = self._recalled(variable, cases)
+        forecast = Forecast.fit(cases)[0]
+        return [*stages, *recalled, forecast], errors_left(cases, [forecast])
 
     @cached_property
     def _lagged(self) -> dict[int, tuple[Lagged, Patch]]:
@@ -254,12 +261,14 @@ class HistoryRehearsal:
     def _before_kriging(self, alone: TimeFilter, kind: Sequence[Trials]) -> TimeFilter:
         """Weak modes are better left to kriging, which cannot undo what they put into a hole."""
         best, least = alone, np.inf
-        for factor in MORE_NOISE:
+        for factor in (own for own in MORE_NOISE if own * alone.noise <= 2 * NOISES[-1]):
             option = replace(alone, noise=alone.noise * factor)
             cases = [case for trials in kind for case in trials.cases(option)]
-            errors = fit_stages([ResidualKriging], cases, self.groups)[1].values()
-            error = sum(float(own @ own) for own in errors) ** 0.5
-            if option.noise > NOISES[-1] or error > NOISE_TIE * least:
+            each = ([c for c in cases if c.variable == n] for n in range(len(self.stages)))
+            error = math.hypot(
+                *(kriging_like([], own[:: 1 + len(own) // MOST_TRIED])[1] for own in each)
+            )
+            if error > NOISE_TIE * least:
                 break
             best, least = option, min(error, least)
         return best
