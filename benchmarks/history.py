@@ -1,6 +1,7 @@
 """`apply` with a history, beside a refit up to each day, plain `apply` and persistence."""
 
 import time
+from itertools import tee
 
 import numpy as np
 import xarray as xr
@@ -18,9 +19,11 @@ RECORDS = {
     "argentina_lst": "wider",
     "aqi36": "wider",
 }
-LONGEST, WIDEST = 1500, 80
+LONGEST, WIDEST = 1000, 64
 """Records are cut to their last times and their middle cells, to keep the refits short."""
-REFITS, DAYS, HISTORIES = 3, 12, (10, 3, 1, 0)
+REFITS, HISTORIES = 3, (10, 3, 1, 0)
+DAYS = 8
+"""Or three times as many, of a field of under 500 cells."""
 
 
 def cases():
@@ -60,7 +63,9 @@ def measured(name, method, observed, truth):
     model, hidden = method(observed[:first]), truth.where(observed.isnull())
     model.apply(observed[first], history=observed)
     counts = hidden.notnull().values.reshape(len(hidden), -1).sum(axis=1)[first:]
-    days = spread(first + np.flatnonzero(counts > 0.1 * counts.max()), DAYS)
+    days = spread(
+        first + np.flatnonzero(counts > 0.1 * counts.max()), DAYS * (1 + 2 * (truth[0].size < 500))
+    )
 
     def applied(day, length, empty=False):
         return model.apply(observed[day].where(not empty), history=observed[:day][day - length :])
@@ -94,8 +99,8 @@ def measured(name, method, observed, truth):
 
 
 def main():
-    accuracy, bands = zip(*(measured(*case) for case in cases()), strict=True)
+    accuracy, bands = tee(measured(*case) for case in cases())
     header = ["Record", "Shape", "Refit's RMSE", "With history", "Without", "Time", "Empty image"]
-    table("New images", header, accuracy)
+    table("New images", header, (row for row, _ in accuracy))
     header = [f"{kind}, {length}" for kind in ("Cloudy", "Empty") for length in HISTORIES]
-    table("Covered, by the days of history", ["Record", *header], bands)
+    table("Covered, by the days of history", ["Record", *header], (row for _, row in bands))

@@ -13,13 +13,13 @@ from xeof.fields.labels import Maps
 from xeof.fields.loading import Images, masked
 from xeof.fields.matching import Matched, match
 from xeof.filling.fit import FilledFit
-from xeof.filling.history.model import WithHistory
+from xeof.filling.history.model import WithHistory, unrehearsed
 from xeof.filling.history.predicting import WindowPipeline
 from xeof.filling.history.reading import Timeline, read_history
-from xeof.filling.history.rehearsal import unrehearsed
 from xeof.filling.pipeline import Pipeline
 from xeof.filling.support import Support, predict_new, supported
 from xeof.filling.uncertainty.errors import ErrorModel
+from xeof.filling.uncertainty.posterior import ImageCovariances
 from xeof.filling.unseen.extension import with_their_errors
 from xeof.messages import InputWarning, warn
 from xeof.modes.applying import applied
@@ -59,7 +59,7 @@ def _after(fit: FilledFit, matched: Matched, model: WithHistory, timeline: Timel
         pipeline = WindowPipeline.of(
             fit.pipeline, fit.layout.samples, model, timeline, alone.posterior
         )
-    helped = (pipeline.windows.lags > 0).any(axis=1)
+    helped = pipeline.windows.have_history
     if not helped.any():
         return _alone(fit, matched)
     covariances = alone.covariances(pipeline.lowrank, images)
@@ -118,7 +118,7 @@ def _members(
     pipeline: Pipeline,
     judged: Pipeline,
     models: Sequence[ErrorModel],
-    covariances: Any,
+    covariances: ImageCovariances,
 ) -> Members:
     """The `pipeline` fills, and the `models` of the errors look at the tiles of the `judged`."""
     layout, supports = images.layout, list(map(Support, fit.min_coverage))

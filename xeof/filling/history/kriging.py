@@ -22,7 +22,7 @@ def kriging_like(terms: Sequence[Term], cases: Sequence[HeldTile]) -> tuple[Krig
     if not cases:
         return Kriging([]), 0.0
     power, tiles = terms[0].power if terms else 1.0, [case.tile for case in cases]
-    choices = dict.fromkeys(("modes", "baseline")[:1 + bool(terms)], (power, False))
+    choices = dict.fromkeys(("modes", "baseline")[: 1 + bool(terms)], (power, False))
     choices |= {own.background: (own.power, own.cap is not None) for own in terms}
     wanted = max((own.schedule.iterations for own in terms), default=0)
     schedule = Schedule(int(np.clip(wanted, *ITERATIONS)))

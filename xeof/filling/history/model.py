@@ -6,12 +6,18 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from xeof.engine import Array
+from xeof.filling.flow.stage import Flow, LatestFlow
 from xeof.filling.history.filter import Evidence, TimeFilter
-from xeof.filling.history.window import Memory
-from xeof.filling.stages import Stages
+from xeof.filling.history.window import MEMORY, Memory
+from xeof.filling.kriging.stage import Kriging
+from xeof.filling.lowrank.series import Factors
+from xeof.filling.stages import Stage, Stages
 from xeof.filling.uncertainty.posterior import ImagePosterior
 from xeof.filling.uncertainty.variance import Variance
 from xeof.linalg.masked import triangle
+
+LEAST_NOISE = 1e-3
+"""Of a filter that kriging follows. Rehearsals choose about this much."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,3 +36,21 @@ class WithHistory:
         first, second = triangle(size)
         covariances = own.smoothed(evidence.leading(size), ages, prior[:size])[1]
         return (covariances[:, first, second] * np.where(first == second, 1, 2)).astype(np.float32)
+
+
+def unrehearsed(factors: Factors, coverage: Array, noise: float, stages: Stages) -> WithHistory:
+    """From the fit's own filter and stages, where no rehearsal can be had.
+
+    The residuals of images that the modes never saw are larger than those that the kriging was
+    weighed on, so its weights may sum to 1 at most.
+    """
+
+    def adapted(stage: Stage) -> Stage:
+        if not isinstance(stage, Kriging):
+            return LatestFlow(**vars(stage))
+        total = max(1, sum(term.weight for term in stage.terms))
+        return replace(stage, terms=[replace(t, weight=t.weight / total) for t in stage.terms])
+
+    own = tuple([adapted(s) for s in each if type(s) in (Kriging, Flow)] for each in stages)
+    least = LEAST_NOISE if any(stage.is_kept for each in own for stage in each) else 0
+    return WithHistory(MEMORY, TimeFilter.of(factors, coverage, max(noise, least)), own, None)

@@ -19,6 +19,10 @@ class Windows(NamedTuple):
     ages: Array
     """In steps of the fit."""
 
+    @property
+    def have_history(self) -> Array:
+        return np.asarray((self.lags > 0).any(axis=1))
+
 
 @dataclass(frozen=True)
 class Memory:
@@ -52,6 +56,9 @@ class Memory:
         lags += [BLANK] * self.length
         ages += [ages[-1] + own + 1 for own in range(self.length)]
         return lags[: self.length + 1], ages[: self.length + 1]
+
+
+MEMORY = Memory()
 
 
 def in_slots(values: Array, rows: Array | int, lags: Array, blank: float | None) -> Array:
