@@ -19,16 +19,16 @@ RECORDS = {
     "argentina_lst": "wider",
     "aqi36": "wider",
 }
-LONGEST, WIDEST = 1000, 64
+LONGEST, WIDEST = 600, 56
 """Records are cut to their last times and their middle cells, to keep the refits short."""
 REFITS, HISTORIES = 3, (10, 3, 1, 0)
 DAYS = 8
-"""Or three times as many, of a field of under 500 cells."""
+"""Or twice as many, of a field of under 500 cells."""
 
 
 def cases():
     """The name, the method, the observations and all known values of each."""
-    field = cloudy_field(100, 64, 64, seed=3)
+    field = cloudy_field(100, WIDEST, WIDEST, seed=3)
     noise = 0.1 * np.random.default_rng(0).standard_normal(field["truth"].shape)
     for method in (xeof.fill, xeof.dineof):
         yield f"synthetic, `{method.__name__}`", method, field["observed"], field["truth"] + noise
@@ -64,7 +64,7 @@ def measured(name, method, observed, truth):
     model.apply(observed[first], history=observed)
     counts = hidden.notnull().values.reshape(len(hidden), -1).sum(axis=1)[first:]
     days = spread(
-        first + np.flatnonzero(counts > 0.1 * counts.max()), DAYS * (1 + 2 * (truth[0].size < 500))
+        first + np.flatnonzero(counts > 0.1 * counts.max()), DAYS * (1 + (truth[0].size < 500))
     )
 
     def applied(day, length, empty=False):

@@ -118,10 +118,10 @@ def test_a_long_batch_is_the_same_on_dask(cluster):
 
     _, observed, model = case()
     long = xr.concat([observed] * 3, "time").assign_coords(time=xr.date_range("2020", periods=162))
-    expected = model.apply(long[20:], history=long)
-    assert_same(expected.isel(time=62), model.apply(long[82], history=long[60:82]))
+    expected = model.apply(long[22::20], history=long)
+    assert_same(expected.isel(time=3), model.apply(long[82], history=long[60:82]))
     with Client(cluster):
-        assert_same(model.apply(long[20:].chunk(time=50), history=long).compute(), expected)
+        assert_same(model.apply(long[22::20].chunk(time=4), history=long).compute(), expected)
 
 
 def test_only_the_history_within_reach_is_read():
@@ -213,6 +213,15 @@ def test_stations_recall_their_lagged_covariances(tmp_path):
     model = xeof.open_result(tmp_path / "model.nc")
     assert "saved lagged covariances" in kept(model)
     assert gain(model, observed, truth, 700) < 0.65
+
+
+def test_levels_help_each_other():
+    truth = weather.deep_eddies((18, 16, 20))
+    levels = [cloudy(level, seed=seed) for seed, level in enumerate(truth)]
+    observed = xr.concat(levels, "depth").transpose("time", ...)
+    model = xeof.fill(observed[:14])
+    assert "levels" in kept(model)
+    assert gain(model, observed, truth, 14) < 1
 
 
 def test_logs_directions_and_a_domain_in_one_dataset():

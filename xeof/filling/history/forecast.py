@@ -30,10 +30,12 @@ class Forecast(Stage):
         cls, cases: Sequence[HeldTile], earlier: Sequence[Stage] = ()
     ) -> tuple[Self, list[Array]]:
         """By least squares, among whose options is to repeat the image before."""
-        if not cases:
+        # The large errors after an outage would outweigh those of an ordinary day.
+        usual = [case for case in cases if case.tile.seen[-2].any()]
+        if not usual:
             return cls(), []
-        stage, left = cls(), all_left(cases)
-        columns = np.hstack([stage._columns(case.tile)[:, case.held[-1]] for case in cases])
+        stage, left = cls(), all_left(usual)
+        columns = np.hstack([stage._columns(case.tile)[:, case.held[-1]] for case in usual])
         normal = (columns @ columns.T).astype(np.float64)
         ridge = np.diag(RIDGE * np.diag(normal) + 1e-9)
         weights = np.linalg.solve(normal + ridge, columns @ left)

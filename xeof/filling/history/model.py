@@ -8,6 +8,7 @@ import numpy as np
 from xeof.engine import Array
 from xeof.filling.flow.stage import Flow, LatestFlow
 from xeof.filling.history.filter import Evidence, TimeFilter
+from xeof.filling.history.kriging import tempered
 from xeof.filling.history.window import MEMORY, Memory
 from xeof.filling.kriging.stage import Kriging
 from xeof.filling.lowrank.series import Factors
@@ -39,17 +40,12 @@ class WithHistory:
 
 
 def unrehearsed(factors: Factors, coverage: Array, noise: float, stages: Stages) -> WithHistory:
-    """From the fit's own filter and stages, where no rehearsal can be had.
-
-    The residuals of images that the modes never saw are larger than those that the kriging was
-    weighed on, so its weights may sum to 1 at most.
-    """
+    """From the fit's own filter and stages, where no rehearsal can be had."""
 
     def adapted(stage: Stage) -> Stage:
         if not isinstance(stage, Kriging):
             return LatestFlow(**vars(stage))
-        total = max(1, sum(term.weight for term in stage.terms))
-        return replace(stage, terms=[replace(t, weight=t.weight / total) for t in stage.terms])
+        return replace(stage, terms=tempered(stage.terms))
 
     own = tuple([adapted(s) for s in each if type(s) in (Kriging, Flow)] for each in stages)
     least = LEAST_NOISE if any(stage.is_kept for each in own for stage in each) else 0

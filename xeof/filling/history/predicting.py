@@ -107,15 +107,13 @@ class WindowPipeline(Pipeline):
             replace(layout, samples=listed),
             replace(part, dims=dims, chunks=None),
             xr.Variable(dims, self.timeline.observed(part)),
-            _each_window,
+            _EachWindow(work, list(by_image := marked(operands, PerSample))),
             tiles,
-            task=work,
             turn=PerSample(turn),
             image=PerSample(image),
             lags=PerSample(self.windows.lags[image]),
             ages=PerSample(self.windows.ages[image]),
             modes=PerSample(self.modes[image]),
-            by_image=list(by_image := marked(operands, PerSample)),
             **operands | {name: PerSample(own[image]) for name, own in by_image.items()},
         )
         values = found.data[rows[np.argsort(samples.order)]]
@@ -131,8 +129,8 @@ class _InTurn(Stage):
     stages: Sequence[Stage]
 
     @classmethod
-    def fit(cls, cases: Any) -> Any:
-        raise NotImplementedError
+    def fit(cls, cases: Any, earlier: Any = ()) -> Any:
+        raise NotImplementedError("Each of its stages is fitted on its own.")
 
     def predict(self, tile: Tile) -> Array:
         total = np.zeros_like(tile.residual)
@@ -143,6 +141,10 @@ class _InTurn(Stage):
     @property
     def is_kept(self) -> bool:
         return any(stage.is_kept for stage in self.stages)
+
+    @property
+    def needs_levels(self) -> bool:  # type: ignore[override]
+        return any(stage.needs_levels and stage.is_kept for stage in self.stages)
 
     def describe(self) -> str:
         return "; ".join(stage.describe() for stage in self.stages if stage.is_kept)
@@ -161,20 +163,32 @@ def _looking_back(size: int, reach: int) -> Cut:
     return Cut(cores, windows)
 
 
-def _each_window(
-    record: Tile,
-    task: Callable[..., Array],
-    turn: Array,
-    image: Array,
-    lags: Array,
-    ages: Array,
-    modes: Array,
-    by_image: Sequence[str],
-    **operands: Any,
-) -> Array:
-    found = np.zeros_like(record.residual)
-    for row in np.flatnonzero((turn == turn[-1]) & (image >= 0) & (lags > 0).any(axis=1)).tolist():
-        window = window_of(record, row, lags[row], ages[row], modes[row])
-        own = {name: operands[name][np.full(lags.shape[1], row)] for name in by_image}
-        found[row] = task(window, **operands | own)[-1]
-    return found
+@dataclass(frozen=True)
+class _EachWindow:
+    """The `work` on the window of each new image in the core of a tile."""
+
+    work: Callable[..., Array]
+    by_image: Sequence[str]
+    """The operands of which every slot gets the image's own row."""
+
+    @property
+    def needs_levels(self) -> bool:
+        return getattr(self.work, "needs_levels", False)
+
+    def __call__(
+        self,
+        record: Tile,
+        turn: Array,
+        image: Array,
+        lags: Array,
+        ages: Array,
+        modes: Array,
+        **operands: Any,
+    ) -> Array:
+        found = np.zeros_like(record.residual)
+        wanted = (turn == turn[-1]) & (image >= 0) & Windows(lags, ages).have_history
+        for row in np.flatnonzero(wanted).tolist():
+            window = window_of(record, row, lags[row], ages[row], modes[row])
+            own = {name: operands[name][np.full(lags.shape[1], row)] for name in self.by_image}
+            found[row] = self.work(window, **operands | own)[-1]
+        return found

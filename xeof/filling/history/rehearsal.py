@@ -76,7 +76,9 @@ class HistoryRehearsal:
         cases = after(cases, stages)
         for kind in (type(own) for own in fitted if not isinstance(own, Kriging | Lagged)):
             if n_clouded:
-                stages.append((LatestFlow if kind is Flow else kind).fit(cases[:n_clouded])[0])
+                stages.append(
+                    (LatestFlow if kind is Flow else kind).fit(cases[:n_clouded], stages)[0]
+                )
                 cases = after(cases, stages[-1:])
         recalled, cases = self._recalled(variable, cases)
         forecast = Forecast.fit(cases)[0]

@@ -85,14 +85,21 @@ class Trials:
         box = tuple(map(slice, corner, corner + sides, strict=True))
         cells, rows = patch.cells[box], np.arange(max(row - MEMORY.reach, 0), row + 1)
         series = model.series * (np.arange(model.series.shape[1]) < model.n_fixed)
-        record = tile_of(own, replace(model, series=series), patch, box, rows)
         lags, ages = (each[number] for each in self.windows)
-        tile = window_of(record, len(rows) - 1, lags, ages, modes)
-        held = np.zeros(tile.residual.shape, bool)
-        held[-1] = hidden[cells]
-        visible = replace(tile, residual=np.where(held, np.float32(np.nan), tile.residual))
-        slots = np.arange(len(lags))
-        return HeldTile(visible, held, tile.residual[held], variable, slots, cells, object())
+
+        def window(level: Array) -> tuple[Tile, Array, Array]:
+            record = tile_of(
+                own, replace(model, series=series), replace(patch, cells=level), box, rows
+            )
+            tile = window_of(record, len(rows) - 1, lags, ages, modes)
+            held = np.zeros(tile.residual.shape, bool)
+            held[-1] = hidden[level[box]]
+            visible = np.where(held, np.float32(np.nan), tile.residual)
+            return replace(tile, residual=visible), held, tile.residual[held]
+
+        tile, held, truth = window(patch.cells)
+        tile = replace(tile, levels=tuple(window(level)[0] for level in patch.levels))
+        return HeldTile(tile, held, truth, variable, np.full(len(lags), row), cells, object())
 
 
 def trials_of(rehearsal: Rehearsal, uncut: set[int]) -> list[list[Trials]]:

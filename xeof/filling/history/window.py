@@ -77,4 +77,5 @@ def window_of(record: Tile, row: int, lags: Array, ages: Array, modes: Array) ->
     residual = in_slots(record.residual, row, lags, np.nan)
     residual -= expand(series[:, fixed:], record.maps[..., fixed:])
     positions = ages[0] - ages, *record.positions[1:]
-    return replace(record, residual=residual, series=series, positions=positions)
+    levels = tuple(window_of(own, row, lags, ages, modes) for own in record.levels)
+    return replace(record, residual=residual, series=series, positions=positions, levels=levels)
