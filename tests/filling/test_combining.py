@@ -260,3 +260,13 @@ def test_sensors_that_never_overlap_are_compared_across_days(sensors):
 def test_bad_keywords_are_explained(sensors, keywords, message):
     with pytest.raises((ValueError, TypeError), match=message):
         sensors.eof.fill(**keywords)
+
+
+def test_the_band_widens_when_new_images_vary_more(truth, sensors):
+    model = small(15 + (sensors - 15) / 3).eof.dineof(
+        4, merge="sensor", noise=xr.DataArray(NOISES / 3, dims="sensor")
+    )
+    new = small(sensors[1:, 30:]) - 2 * BIAS / 3
+    found = model.apply(new, noise=NOISES[1])
+    inside = abs(found["filled"] - truth) < 1.96 * found["error"]
+    assert inside.where(~found["was_filled"]).mean() > 0.9

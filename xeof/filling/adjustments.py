@@ -139,8 +139,9 @@ class Adjustment:
         error = found * optimism
         if self.noise is None or self.variance is None:
             return described(error, self.part)
-        variance = self.variance.where(self.source.observed.notnull())
-        error = self.noise.error(self.layout, self.part, variance, error).transpose(*found.dims)
+        error = self.noise.error(
+            self.layout, self.part, self.values, self.variance, error
+        ).transpose(*found.dims)
         error.attrs = self.part.described("standard error of {}") | {"comment": COMMENT}
         return error
 

@@ -33,6 +33,8 @@ class Denoiser:
     alone: Array
     last: Array
     """The coefficients of `variance`: in a record, for a new image, and for one with a history."""
+    usual: float
+    """The `spread` of the record."""
     recalled: int = 4
     """How many steps back a history helps."""
     iterations: int = 30
@@ -47,9 +49,12 @@ class Denoiser:
         precise = max(float(noises[noises <= limit].mean()), 1e-4 * float(noises.mean()), 1e-8)
         fields = [(np.where(own <= limit, values, np.nan), at) for values, own, at in pieces]
         found = fit_covariance(fields)
+        usual = float(np.mean([spread(values, own).mean() for values, own, _ in pieces]))
         weights = found.weights.copy()
         weights[0, 0] = max(weights[0, 0] - precise, 0.02 * precise)
-        model = cls(replace(found, weights=weights, nugget=1e-7), precise, *np.zeros((3, 0)))
+        model = cls(
+            replace(found, weights=weights, nugget=1e-7), precise, *np.zeros((3, 0)), usual=usual
+        )
         single = [(values[:8], own[:8], (None, *at[1:])) for values, own, at in pieces]
         span, rng = model.recalled + 1, np.random.default_rng(seed)
         short = [
@@ -61,6 +66,13 @@ class Denoiser:
         alone, last = model._calibrated(single, rng), model._calibrated(short, rng, slice(-1, None))
         margin = np.log(DRIFT) * np.eye(len(alone))[0]
         return replace(model, together=together, alone=alone + margin, last=last + margin)
+
+    def unrest(self, values: Array, noise: Array, positions: Positions) -> Array:
+        """The factor, from 1 up, by which the signal varies more here than the covariance says."""
+        own = spread(values, noise)
+        own = own if positions[0] is None else own.mean(keepdims=True)
+        ratio = own / max(self.usual, self.precise)
+        return ratio.clip(1, self.most_precise).astype(np.float32)[:, None, None]
 
     def estimate(self, values: Array, noise: Array, positions: Positions) -> Array:
         """The conditional mean: x = B L u, where (I + L B' D B L) u = L B' D y.
@@ -143,6 +155,14 @@ class Denoiser:
             step = np.linalg.solve(design.T @ design + ridge, score)
             weights += step / max(1, np.abs(design @ step).max())
         return weights
+
+
+def spread(values: Array, noise: Array) -> Array:
+    """The variance of the signal within each image, or 0 if that shows none."""
+    seen = np.isfinite(values)
+    count = np.maximum(seen.sum(axis=(1, 2)), 1)
+    mean = np.nansum(values, axis=(1, 2)) / count
+    return (np.nansum((values - mean[:, None, None]) ** 2 - noise, axis=(1, 2)) / count).clip(0)
 
 
 def _turned(values: Array, bases: dict[int, Array], forward: bool) -> Array:

@@ -66,10 +66,15 @@ class Noise:
         return best + (values - best) * (precise / noise.clip(precise))
 
     def error(
-        self, layout: Layout, part: Part, noise: xr.Variable, in_gaps: xr.Variable
+        self,
+        layout: Layout,
+        part: Part,
+        values: xr.Variable,
+        noise: xr.Variable,
+        in_gaps: xr.Variable,
     ) -> xr.Variable:
         """The standard error against the truth, given that of a fill against precise values."""
-        variance = self.on_tiles(layout, part, noise, noise, _variance).astype(part.dtype)
+        variance = self.on_tiles(layout, part, values, noise, _variance).astype(part.dtype)
         filled = ((in_gaps / self.unit) ** 2 - self.denoiser.precise).clip(0)
         return (filled + variance.clip(0)) ** 0.5 * self.unit
 
@@ -97,13 +102,16 @@ def _estimate(
 ) -> Array:
     if np.isnan(values).all():
         return np.zeros_like(values)
-    return denoiser.estimate(values, noise, geometry.positions(windows))
+    positions = geometry.positions(windows)
+    return denoiser.estimate(values, noise / denoiser.unrest(values, noise, positions), positions)
 
 
 def _variance(
     denoiser: Denoiser, geometry: Geometry, windows: Sequence[Window], values: Array, noise: Array
 ) -> Array:
-    return denoiser.variance(noise, geometry.positions(windows))
+    positions = geometry.positions(windows)
+    unrest = denoiser.unrest(values, noise, positions)
+    return denoiser.variance(noise / unrest, positions) * unrest
 
 
 def _pieces(lattice: Lattice, count: xr.Variable, values: Any, noise: Any) -> list[Piece]:
