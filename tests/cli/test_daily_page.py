@@ -26,7 +26,8 @@ def run_shell(script):
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with subprocess.Popen(["bash", "-c", RELAY + script], **pipes) as shell:
         for line in shell.stdout:
-            assert xeof_command(*(arguments := line.split("\t")[:-1])).stderr == ""
+            arguments = line.split("\t")[:-1]
+            assert xeof_command(*arguments).stderr == ""
             yield arguments
             print(file=shell.stdin, flush=True)
     assert shell.returncode == 0
@@ -47,7 +48,9 @@ def test_a_month_from_two_sensors(tmp_path, monkeypatch):
     np.testing.assert_allclose(sensors["noise"], [0.1, 0.4], rtol=0.1)
     np.testing.assert_array_equal(june.time, page["days"][31:] + np.timedelta64(2, "h"))
     assert miss.notnull().all() and abs(miss.mean()) < 0.03
-    assert np.sqrt((miss**2).mean()) < 0.15  # The truth varies by 0.7, and the sensors by 0.1 and 0.4.
+    assert (
+        np.sqrt((miss**2).mean()) < 0.15
+    )  # The truth varies by 0.7, and the sensors by 0.1 and 0.4.
     error = june[f"{SST}_error"]
     assert (abs(miss) < 1.96 * error).mean() > 0.9
     assert error.mean(["lat", "lon"]).argmax("time") == 19

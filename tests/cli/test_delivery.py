@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import xeof
-from tests.support.archives import gappy, with_metadata, xeof_command
+from tests.support.archives import gappy, with_metadata, write_days, xeof_command
 from tests.support.ghrsst import SST, sea, write_sensor
 from xeof.files import read_input
 from xeof.files.delivering.packing import packings
@@ -66,6 +66,7 @@ def test_the_attributes_are_the_outputs_own(fitted):
     assert len(attrs["uuid"]) == 36 and attrs["history"].startswith(attrs["date_created"])
     assert attrs["time_coverage_start"] == "2024-06-01T00:00:00Z"
     assert attrs["time_coverage_end"] == "2024-06-12T23:59:59Z"
+    assert attrs["time_coverage_resolution"] == "P1D"
     assert attrs["geospatial_lat_min"] == TRUTH.lat.sel(lat=slice(0, None)).min()
     assert xr.load_dataset(fitted[1])[SST].attrs["comment"] == "a=b"
 
@@ -229,3 +230,21 @@ def test_one_image_needs_no_date():
     xeof_command("fill", "in.nc", "new.nc", "--model", "model.nc", "--plot", "new.png")
     wanted = xeof.open_result("model.nc").apply(image)["filled"]
     xr.testing.assert_allclose(xr.load_dataset("new.nc")["sst"], wanted)
+
+
+def test_a_background_and_a_noise_reach_the_fit_and_its_model(folder, days):
+    coarse = TRUTH.coarsen(lat=2, lon=2).mean().assign_attrs(units="degC") - 273.15
+    analysis = xr.Dataset({"analysed_sst": coarse, "ice": (0 * coarse).assign_attrs(units="1")})
+    write_days(analysis, folder / "analysis")
+    helpers = ("--background", "analysis", "--noise", 0.05)
+    options = ("--var", SST, "-n", 2, "--period", "2024-06-01", "2024-06-12")
+    xeof_command("fill", days, "out.nc", *options, *helpers, "--save-model", "m.nc")
+    today, record = next(days.glob("20240615*")), xeof.open_files(days, SST)[SST]
+    xeof_command("fill", today, "day.nc", "--model", "m.nc", "--history", days, *helpers)
+    keywords = {"background": coarse.rename("analysed_sst"), "noise": 0.05}
+    wanted = xeof.fill(record[:11], 2, **keywords)
+    xr.testing.assert_allclose(xr.load_dataset("out.nc")[SST], wanted.filled)
+    new = wanted.apply(record[[-2]], history=record, **keywords)
+    xr.testing.assert_allclose(xr.load_dataset("day.nc")[SST], new["filled"])
+    early = ("--model", "m.nc", "--background", "analysis/day[0-3].nc")
+    assert "misses 2024-06-15" in xeof_command("fill", today, "no.nc", *early, status=1).stderr

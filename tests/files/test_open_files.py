@@ -251,3 +251,10 @@ def test_a_lazy_record_can_be_written_while_it_is_read(days, tmp_path):
         for number in range(5):
             open_files(days, lazy=True).to_netcdf(tmp_path / f"{number}.nc")
     xr.testing.assert_equal(xr.load_dataarray(tmp_path / "4.nc"), FIELD)
+
+
+def test_a_scale_may_be_a_whole_number(tmp_path):
+    field = (100 * gappy()).round()
+    packing = {"dtype": "i2", "scale_factor": np.int16(1), "_FillValue": -32768}
+    field.to_netcdf(tmp_path / "in.nc", encoding={"sst": packing})
+    xr.testing.assert_equal(open_files(tmp_path)["sst"], field)

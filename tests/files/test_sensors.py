@@ -5,6 +5,7 @@ import pytest
 import xarray as xr
 
 import xeof
+from tests.support.archives import xeof_command
 from tests.support.ghrsst import SST, sea, write_sensor
 from xeof.files import read_input
 
@@ -91,6 +92,18 @@ def test_granules_of_one_pass_are_averaged(folders, expected, tmp_path):
     np.testing.assert_allclose(found.data, expected + np.array([0.5, 0])[:, None, None], atol=0.01)
     assert found.noise[SST].dims == found.data.dims
     np.testing.assert_allclose(found.noise[SST].max(["lat", "lon"])[1], 0.2, rtol=1e-6)
+
+
+def test_a_sensor_of_a_model_may_have_no_file(folders, tmp_path):
+    model, output = tmp_path / "model.nc", tmp_path / "out.nc"
+    record = read_input(folders, var=[SST], merge="sensor").data
+    (fit := xeof.dineof(record, 1, merge="sensor")).to_netcdf(model)
+    run = xeof_command("fill", *(own / "20240604*" for own in folders), output, "--model", model)
+    assert "The other sensors are used" in run.stderr and "B has no image" in run.stdout
+    xr.testing.assert_allclose(xr.load_dataset(output)[SST], fit.apply(record[[3]])["filled"])
+    stranger = write_sensor(TRUTH[:1], tmp_path / "c", "C")
+    run = xeof_command("fill", stranger, tmp_path / "no.nc", "--model", model, status=1)
+    assert "of the sensor 'C', and the model knows only ['A', 'B']" in run.stderr
 
 
 @pytest.mark.parametrize(

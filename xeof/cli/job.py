@@ -25,6 +25,8 @@ from xeof.files import (
 )
 
 CONNECT_SECONDS = 10
+LARGE_MODEL = 2**27
+"""A file of this many bytes may hold the whole field, which is left on disk."""
 READING = ("dim", "box", "period", "keep", "grid", "missing_value", "valid_range")
 PASSED_ON = (
     *("standardize", "anomaly", "base_period", "detrend"),
@@ -177,7 +179,9 @@ def refuse(options: Mapping[str, Any], keys: Sequence[str], reason: str) -> None
 
 
 def _model(path: Path) -> xeof.Result:
-    model = xeof.open_result(path, chunks={})
+    # A lazy model makes all that is computed with it lazy, which is slow for one day's image.
+    is_small = path.is_file() and path.stat().st_size < LARGE_MODEL
+    model = xeof.open_result(path, chunks=None if is_small else {})
     if not isinstance(model, xeof.Result):
         raise click.UsageError(f"{path} holds no plain EOFs. Save a model with xeof eofs.")
     return model

@@ -25,6 +25,8 @@ from xeof.files.joining import open_files
 from xeof.files.raw import PathLike, find_files
 from xeof.messages import Advice, InputError, InputWarning, Option, warn
 
+SMALL_FILE = 2**20
+
 
 def is_filled(path: Path) -> bool:
     """Whether a file is an output of `xeof fill`.
@@ -94,7 +96,7 @@ def with_history(
 
 
 def read_background(path: PathLike, like: Input, history: Input | None = None) -> xr.DataArray:
-    """The field in files given as "FILES" or "FILES#name", which stays on disk until it is used.
+    """The field in files given as "FILES" or "FILES#name".
 
     Of several fields, it is by default the one with the name or else the units of `like`'s. Files
     far from the times of `like` and its `history` are left out.
@@ -119,10 +121,17 @@ def read_background(path: PathLike, like: Input, history: Input | None = None) -
         ends = seconds_of(np.hstack([own.dates for own in (history, like) if own]))
         calendar = calendar_of(like.dates)
         period = tuple(text_of(own, calendar) for own in (ends.min(), ends.max()))
-        files = near(files, period)
-    helper = open_files(files, name, lazy=True, progress=False)[name.rpartition("/")[2]]
+        files = near(files, period, 0, beyond=2)
+    helper = open_files(files, name, lazy=None if _is_small(files) else True, progress=False)[
+        name.rpartition("/")[2]
+    ]
     undated = [dim for dim in helper.dims if dim not in helper.coords and helper.sizes[dim] == 1]
     return helper.squeeze(undated)
+
+
+def _is_small(files: Sequence[Path]) -> bool:
+    """Dask takes longer over small files than reading them does."""
+    return all(path.is_file() and path.stat().st_size < SMALL_FILE for path in files)
 
 
 def _units(field: xr.DataArray) -> str:

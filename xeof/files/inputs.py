@@ -19,7 +19,7 @@ from xeof.fields.loading import boolean, masked
 from xeof.files.assembling.sensors import VARIABLE, Sensors, one_each_sensor, stacked
 from xeof.files.assembling.source import Choices, Source, noise_name, one_each, read_source
 from xeof.files.assembling.steps import Step
-from xeof.files.assembling.survey import near
+from xeof.files.assembling.survey import glance, near
 from xeof.files.assembling.timeline import (
     Timing,
     missing_steps,
@@ -129,6 +129,8 @@ class Input:
         fields of a `filled` output and their errors are stored as integers.
         """
         carried = [name for name in self.carried if name in output.data_vars]
+        if pack and fits(output.nbytes):  # Or else it is computed twice, first for its ranges.
+            output = output.compute()
         encodings = as_given(output[carried])
         encodings |= packings(output, self.record, self.names) if pack else {}
         output = for_cdo(output, self.dims) if cdo else output
@@ -240,11 +242,13 @@ def _assembled(
     if sensors and stacks and sensors.dim == VARIABLE and not choices.var:
         choices = replace(choices, var=sensors.sources)
     if timing.period and (timing.every or stacks or choices.fitted):
+        # Which step a stamp belongs to shows only beside its neighbours.
         margin = Step.parsed(timing.every or "1D").length
         sets = {name: near(files, timing.period, margin) for name, files in sets.items()}
-    if timing.period and (timing.every or stacks):
-        # Which step a stamp belongs to shows only beside its neighbours, whose values stay unread.
-        options = options | {"period": None, "lazy": True}
+        spans = [own.last - own.first for files in sets.values() for own in map(glance, files)]
+        options = options | {"narrowed": max(spans) <= 2 * margin}
+        if timing.every or stacks:
+            options |= {"period": None, "lazy": lazy if options["narrowed"] else True}
     sources = {name: read_source(files, choices, **options) for name, files in sets.items()}
     source = next(iter(sources.values()))
     record, names, along = source.record, source.names, source.along

@@ -99,8 +99,12 @@ def read_record(
     grid: PathLike | None = None,
     lazy: bool | None = None,
     progress: bool | None = None,
+    narrowed: bool = False,
 ) -> xr.Dataset:
-    """`open_files`, but each field carries its quality, so that a fit can count what it drops."""
+    """`open_files`, but each field carries its quality, so that a fit can count what it drops.
+
+    Files that are `narrowed` hold little beyond the period, and are read at once, which is faster.
+    """
     files = find_files(paths)
     tests, geometry = [keep] if isinstance(keep, str) else list(keep), read_grid(grid)
     given: Any = [variables] if isinstance(variables, str) else variables
@@ -110,7 +114,7 @@ def read_record(
     known: dict[frozenset[Hashable], Contents] = {}
     series: dict[tuple[Hashable, ...], Series] = {}
     # With a period, nothing is read until it is clear which files matter.
-    defer, held, allowed = lazy or period is not None, 0, 0
+    defer, held, allowed = lazy or (period is not None and not narrowed), 0, 0
     with warnings.catch_warnings(), progress_bar(progress, "reading") as bar:
         warnings.simplefilter("ignore", xr.SerializationWarning)
         bar.total, bar.unit = len(files), " files"

@@ -122,6 +122,10 @@ class Series:
             # Once packings are mixed, nothing else could tell what the default fill has become.
             if among_others and "scale_factor" in attrs and netcdf_default(first.dtype):
                 attrs.setdefault("_FillValue", first.dtype.type(netcdf_default(first.dtype)))
+            # xarray would unpack to the type of a whole scale, like sst_dtime's, which has no NaN.
+            for key in ("scale_factor", "add_offset"):
+                if key in attrs and np.asarray(attrs[key]).dtype.kind in "iu":
+                    attrs[key] = np.float64(attrs[key])
             arrays = [piece.variables[name].data for piece in run]
             axis = first.get_axis_num(self.contents.dim)
             values = np.concatenate(arrays, axis) if len(run) > 1 else arrays[0]

@@ -28,11 +28,8 @@ def check_outputs(
     Traceback (most recent call last):
     ValueError: in.nc is an input, which is never replaced. Name another.
     """
-    files = find_files(inputs)
-    read = [*files]
-    for path, _ in map(split_name, others):
-        with suppress(FileNotFoundError):
-            read += find_files(path)
+    files = _existing(inputs) or find_files(inputs)
+    read = files + _existing([path for path, _ in map(split_name, others)])
     for one, other in combinations(outputs, 2):
         if _overlap(one, other):
             raise ValueError(f"{one} is named for two outputs. Give each its own file.")
@@ -55,6 +52,15 @@ def check_outputs(
                     f"{outputs[0]} looks like one more input, which is never replaced. Name an "
                     "output last."
                 )
+
+
+def _existing(paths: Sequence[PathLike]) -> list[Path]:
+    """Whether one may be absent, as a sensor may, is for its reader to say."""
+    found = []
+    for path in paths:
+        with suppress(FileNotFoundError):
+            found += find_files(path)
+    return found
 
 
 def _overlap(one: Path, other: Path) -> bool:

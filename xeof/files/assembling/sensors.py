@@ -115,7 +115,7 @@ class Sensors:
         values = values or [str(attrs.get("id", ""))] * (self.dim == SENSOR)
         if not values:
             fault = f" is neither a dimension nor a global attribute of {path}."
-            raise InputError(self.option, fault)
+            raise InputError(self.option, fault + " If it is an input, put the option last.")
         known = [own for own in (" ".join(values), *values) if own in self.sources]
         if self.labels and not known:
             raise ValueError(
@@ -221,6 +221,7 @@ def stacked(
     record = _joined(dict(zip(labels, images, strict=True)), sensors.dim, names, dim)
     record = record.assign_coords({dim: axis})
     record.attrs = _merged_attrs([own.attrs for own in records.values()])
+    record.attrs["time_coverage_resolution"] = step.iso
     notes = [note for pair in zip(labels, each, strict=True) for note in absences(*pair, wanted)]
     return with_coverage(record, dim, np.array([spans.min(), spans.max()])), notes
 

@@ -44,6 +44,11 @@ def text_of(seconds: float, calendar: str) -> str:
     return cftime.num2date(round(seconds), EPOCH, calendar).isoformat()
 
 
+def duration_of(seconds: float) -> str:
+    days, rest = divmod(round(seconds), DAY)
+    return f"P{days}D" + f"T{rest}S" * bool(rest)
+
+
 def second_of(parts: Any, calendar: str) -> float:
     """That of a year, a month, a day and any time of day."""
     return float(cftime.date2num(cftime.datetime(*parts, calendar=calendar), EPOCH, calendar))
@@ -114,6 +119,11 @@ class Step:
             unit for unit in ("D", "h", "min", "s") if not self.seconds % SECONDS[unit.lower()]
         )
         return f"{self.seconds / SECONDS[unit.lower()]:.0f}{unit}"
+
+    @property
+    def iso(self) -> str:
+        """As a duration of ISO 8601."""
+        return duration_of(self.seconds) if self.seconds else f"P{self.months}M"
 
     @property
     def length(self) -> float:

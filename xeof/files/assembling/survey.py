@@ -28,10 +28,10 @@ def glance(path: Path) -> Glance:
     return _glance(path.absolute(), status.st_mtime_ns, status.st_size)
 
 
-def near(files: Sequence[Path], period: Any, margin: float = 0) -> list[Path]:
-    """Those within `margin` seconds of the period, and the next two on either side.
+def near(files: Sequence[Path], period: Any, margin: float, beyond: int = 0) -> list[Path]:
+    """Those within `margin` seconds of the period, and that many `beyond` on either side.
 
-    With these, a record has its grid and its step even if the period has no file.
+    If the period has no file, the nearest are taken, which still give the grid.
     """
     glances = list(map(glance, files))
     windows = {own: window_of(period, own) for own in {own.calendar for own in glances}}
@@ -39,8 +39,9 @@ def near(files: Sequence[Path], period: Any, margin: float = 0) -> list[Path]:
     after = np.array([own.first - windows[own.calendar][1] for own in glances])
     kept = np.ones(len(files), bool)
     for apart in (before, after):
-        kept &= apart <= np.unique(apart[apart > margin])[:2].max(initial=margin)
-    return [path for path, own in zip(files, kept, strict=True) if own]
+        kept &= apart <= np.unique(apart[apart > margin])[:beyond].max(initial=margin)
+    found = [path for path, own in zip(files, kept, strict=True) if own]
+    return found or near(files, period, margin, beyond + 1)
 
 
 @lru_cache(maxsize=2**14)

@@ -18,6 +18,7 @@ from xeof.files.assembling.steps import (
     Step,
     calendar_of,
     dates_at,
+    duration_of,
     second_of,
     seconds_of,
     text_of,
@@ -69,9 +70,9 @@ def with_coverage(record: xr.Dataset, dim: Hashable, span: Array | None = None) 
     if (dates := cf.dates_along(record, dim)) is None:
         return record
     start, end = span_of(record, dim, dates) if span is None else span
-    calendar, (days, rest) = calendar_of(dates), divmod(round(end - start), DAY)
+    calendar = calendar_of(dates)
     attrs = dict(zip(COVERAGE, (f"{text_of(own, calendar)}Z" for own in (start, end)), strict=True))
-    attrs["time_coverage_duration"] = f"P{days}D" + f"T{rest}S" * bool(rest)
+    attrs["time_coverage_duration"] = duration_of(end - start)
     return record.assign_attrs(attrs)
 
 
@@ -205,7 +206,7 @@ def one_at_every(
             ".",
         )
     found = with_coverage(placed.at(wanted, blanked), dim, placed.span(wanted))
-    return found, absences("IN", placed, wanted)
+    return found.assign_attrs(time_coverage_resolution=step.iso), absences("IN", placed, wanted)
 
 
 def absences(name: str, placed: Placed, wanted: Array) -> list[Message]:
