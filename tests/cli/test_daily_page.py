@@ -48,12 +48,12 @@ def test_a_month_from_two_sensors(tmp_path, monkeypatch):
     np.testing.assert_allclose(sensors["noise"], [0.1, 0.4], rtol=0.1)
     np.testing.assert_array_equal(june.time, page["days"][31:] + np.timedelta64(2, "h"))
     assert miss.notnull().all() and abs(miss.mean()) < 0.03
-    assert (
-        np.sqrt((miss**2).mean()) < 0.15
-    )  # The truth varies by 0.7, and the sensors by 0.1 and 0.4.
+    # The truth varies by 0.58, and the sensors by 0.1 and 0.4.
+    assert np.sqrt((miss**2).mean()) < 0.15
     error = june[f"{SST}_error"]
     assert (abs(miss) < 1.96 * error).mean() > 0.9
-    assert error.mean(["lat", "lon"]).argmax("time") == 19
+    before, empty, after = error.sel(time=slice("2024-06-19", "2024-06-21")).mean(["lat", "lon"])
+    assert empty > max(before, after)
     assert (june.attrs["id"], june.attrs["source"]) == ("MY-L4-SST", "NIGHTSAT-L3C, DAYSAT-L3C")
 
     # On the evening of 11 June, no later file existed.

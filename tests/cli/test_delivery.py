@@ -1,5 +1,8 @@
 """`xeof fill` writes a file that is fit to deliver, with an image for every day."""
 
+import shlex
+
+import dask
 import netCDF4
 import numpy as np
 import pytest
@@ -219,6 +222,13 @@ def test_a_fit_with_history_writes_only_its_input(days):
     record = xeof.open_files(days, SST, box=(150, 200, 20, 60))[SST]
     wanted = xeof.fill(record.reindex(time=TRUTH.time[:15] + np.timedelta64(12, "h")), 2).filled
     xr.testing.assert_allclose(xr.load_dataset("out.nc")[SST], wanted[-1:])
+
+
+def test_a_record_too_large_for_memory_is_delivered_alike(days, fitted, monkeypatch):
+    monkeypatch.setitem(dask.config.config, "xeof", {"memory": "60kB"})
+    command = shlex.split(xr.load_dataset(fitted[1]).attrs["history"])
+    xeof_command("fill", days, "lazy.nc", *command[5 : command.index("--save-model")])
+    xr.testing.assert_allclose(xr.load_dataset("lazy.nc"), xr.load_dataset(fitted[1]), atol=0.0101)
 
 
 def test_one_image_needs_no_date():

@@ -242,11 +242,11 @@ def _assembled(
     if sensors and stacks and sensors.dim == VARIABLE and not choices.var:
         choices = replace(choices, var=sensors.sources)
     if timing.period and (timing.every or stacks or choices.fitted):
-        # Which step a stamp belongs to shows only beside its neighbours.
-        margin = Step.parsed(timing.every or "1D").length
-        sets = {name: near(files, timing.period, margin) for name, files in sets.items()}
+        # The neighbours show which step a stamp belongs to, and lend a missing one their grid.
+        length = Step.parsed(timing.every or "1D").length
+        sets = {name: near(own, timing.period, length / 4, beyond=1) for name, own in sets.items()}
         spans = [own.last - own.first for files in sets.values() for own in map(glance, files)]
-        options = options | {"narrowed": max(spans) <= 2 * margin}
+        options = options | {"narrowed": max(spans) <= 2 * length}
         if timing.every or stacks:
             options |= {"period": None, "lazy": lazy if options["narrowed"] else True}
     sources = {name: read_source(files, choices, **options) for name, files in sets.items()}

@@ -28,11 +28,8 @@ def glance(path: Path) -> Glance:
     return _glance(path.absolute(), status.st_mtime_ns, status.st_size)
 
 
-def near(files: Sequence[Path], period: Any, margin: float, beyond: int = 0) -> list[Path]:
-    """Those within `margin` seconds of the period, and that many `beyond` on either side.
-
-    If the period has no file, the nearest are taken, which still give the grid.
-    """
+def near(files: Sequence[Path], period: Any, margin: float, beyond: int) -> list[Path]:
+    """Those within `margin` seconds of the period, and that many `beyond` on either side."""
     glances = list(map(glance, files))
     windows = {own: window_of(period, own) for own in {own.calendar for own in glances}}
     before = np.array([windows[own.calendar][0] - own.last for own in glances])
@@ -40,8 +37,7 @@ def near(files: Sequence[Path], period: Any, margin: float, beyond: int = 0) -> 
     kept = np.ones(len(files), bool)
     for apart in (before, after):
         kept &= apart <= np.unique(apart[apart > margin])[:beyond].max(initial=margin)
-    found = [path for path, own in zip(files, kept, strict=True) if own]
-    return found or near(files, period, margin, beyond + 1)
+    return [path for path, own in zip(files, kept, strict=True) if own]
 
 
 @lru_cache(maxsize=2**14)
