@@ -165,6 +165,11 @@ def test_missing_steps_get_their_times_in_any_calendar(every, exact, stamps):
     xr.testing.assert_equal(data[~absent], field[~absent])
     assert data[absent].isnull().all()
     assert abs(data.time.values[absent] - exact[absent]).max() <= abs(stamps - exact).max()
+    for at in (3, 5):
+        when = str(exact[at])[: 13 if every == "6h" else 10]
+        found = read_input("in.nc", every=every, period=(when, when))
+        start, end = (found.record.attrs[f"time_coverage_{own}"] for own in ("start", "end"))
+        assert start == end == found.data.time.dt.strftime("%Y-%m-%dT%H:%M:%SZ").item()
     (note,) = read_input("in.nc").notes
     assert str(note).startswith("3 of the 14") and note.advice[0].value == every
 

@@ -213,7 +213,7 @@ def stacked(
     attrs = {key: value for key, value in time.attrs.items() if key not in cf.BOUNDS_ATTRS}
     axis = xr.Variable(dim, stamps, attrs or {"standard_name": "time"}, time.encoding)
 
-    spans = np.array([own.span(wanted) for own in placed.values()])
+    spans = np.hstack([seconds_of(stamps), *(own.span(wanted) for own in placed.values())])
     labels = list(sensors.labels or placed)
     nothing = replace(first, numbers=first.numbers + wanted[0] - first.numbers[-1] - 1)
     each = [placed.get(label, nothing) for label in labels]

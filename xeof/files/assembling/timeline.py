@@ -120,8 +120,14 @@ class Placed:
 
     def span(self, wanted: Array) -> Array:
         """What these steps cover, if they reach as far from their stamps as the record's do."""
-        beyond = span_of(self.record, self.dim, self.dates) - self.stamps(self.numbers[[0, -1]])
-        return self.stamps(wanted[[0, -1]]) + beyond
+        times, usual = seconds_of(self.dates), self.stamps(wanted[[0, -1]])
+        span = span_of(self.record, self.dim, self.dates)
+        stated = usual + span - self.stamps(self.numbers[[0, -1]])
+        # Uneven stamps say nothing of one another.
+        own = times[np.isin(self.numbers, wanted)]
+        own = np.hstack([own, usual[~np.isin(wanted[[0, -1]], self.numbers)]])
+        moments = np.hstack([own, stated[span != times[[0, -1]]]])
+        return np.array([moments.min(), moments.max()])
 
     def at(self, wanted: Array, blanked: Sequence[Hashable]) -> xr.Dataset:
         """One sample at each step. A new one has gaps in `blanked`, and the masks of the last."""
