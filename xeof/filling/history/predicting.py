@@ -16,8 +16,8 @@ from xeof.fields.samples import Samples
 from xeof.filling.history.filter import Evidence
 from xeof.filling.history.model import WithHistory
 from xeof.filling.history.reading import Timeline
+from xeof.filling.history.recalled import Recalled
 from xeof.filling.history.window import Windows, window_of
-from xeof.filling.lagged.recalled import Recalled
 from xeof.filling.pipeline import Pipeline
 from xeof.filling.stages import Stage
 from xeof.filling.tiles.geometry import Geometry

@@ -14,10 +14,10 @@ from xeof.filling.history.filter import TimeFilter
 from xeof.filling.history.forecast import Forecast
 from xeof.filling.history.kriging import kriging_like
 from xeof.filling.history.model import WithHistory
+from xeof.filling.history.recalled import MOST_CELLS, Recalled
 from xeof.filling.history.trials import Trials, tile_of, times_of, trials_of
 from xeof.filling.history.window import MEMORY
 from xeof.filling.kriging.stage import Kriging
-from xeof.filling.lagged.recalled import MOST_CELLS, Recalled
 from xeof.filling.lagged.stage import Lagged
 from xeof.filling.patches import Patch
 from xeof.filling.rehearsal import Rehearsal
