@@ -237,6 +237,11 @@ def test_lazy_sensors_give_the_same(sensors):
     assert found.apply(lazy.isel(time=[-1]), history=lazy)["error"].min() > 0
 
 
+def test_a_bias_does_not_make_rain_negative(sensors):
+    result = (small(sensors) - 15).clip(0).eof.dineof(2, merge="sensor")
+    assert result.filled.min() == 0
+
+
 def test_sensors_that_never_overlap_are_compared_across_days(sensors):
     odd = xr.DataArray(np.arange(50) % 2 == 1, dims="time")
     apart = sensors.where(odd == (sensors["sensor"] == "infrared"))

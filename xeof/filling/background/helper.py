@@ -25,6 +25,8 @@ from xeof.filling.background.timing import at_times, labels_of, named, step_of
 from xeof.filling.background.views import mended, nearest_values, views_at
 
 EXAMPLE = "as in background=model['sst']"
+LARGEST = 1e19
+"""Larger numbers are fill values, such as NetCDF's own."""
 POINT, SUM = "xeof point", "xeof sum"
 
 
@@ -195,7 +197,7 @@ def _with_time(
 def _without_codes(helper: xr.DataArray) -> xr.DataArray:
     """With gaps for the numbers that stand for no data. A lazy one may be far too large to read."""
     if helper.chunks or not helper.ndim:
-        low, high = valid_range(helper)
+        low, high = np.clip(valid_range(helper), -LARGEST, LARGEST)
         return kept_where(helper, (helper.variable >= low) & (helper.variable <= high))
     return read(helper, None, Samples.of(helper, helper.dims[:1]), False).source.data
 

@@ -1,6 +1,7 @@
 """Sensors' biases and noises, from how they differ from each other and from themselves."""
 
 from collections.abc import Iterator, Sequence
+from itertools import product
 from math import comb
 
 import numpy as np
@@ -10,8 +11,9 @@ from xeof.engine import Array
 FEWEST_PAIRS = 10
 GROUPS = 16
 """An estimate's standard error is taken from its scatter over so many parts of the record."""
-AGREEMENT = 3
-"""In standard errors."""
+MOST_POINTS, POINTS_PER_WEIGHT = 200_000, 20
+AGREEMENT, WITH_NUGGET = 4, 2.5
+"""In standard errors. To fall back on time alone costs much precision, and needs strong cause."""
 
 
 def biases(count: Array, mean: Array, variance: Array) -> Array:
@@ -68,42 +70,58 @@ def noise_variance(values: Array, others: Array, axes: Sequence[int]) -> float:
     if np.count_nonzero(change == change) < FEWEST_PAIRS:
         return nugget(values, axes)
     change = change - np.nanmean(change)
-    found = (
-        _covariance(change, *_departures(values, own))
-        for own in ([0], [axis for axis in axes if axis])
-    )
+    change, patches = _surroundings(values, change)
+    found = (_covariance(change, own) for own in (patches[:2], patches))
     (best, error), *others = *filter(None, found), (nugget(values, axes), 0.0)
     for estimate, own in others:
         if own < error:
-            if abs(estimate - best) > AGREEMENT * error:
+            if abs(estimate - best) > (AGREEMENT if own else WITH_NUGGET) * error:
                 break
             best, error = estimate, own
     return float(min(max(best, error / 2), np.nanmean(change**2)))
 
 
-def _departures(values: Array, axes: Sequence[int]) -> tuple[Array, Array]:
-    """Each value less the mean of its neighbours along `axes`, and whether they lie on both sides.
+def _surroundings(values: Array, change: Array) -> tuple[Array, list[Array]]:
+    """Some known values of `change`, and how `values` there differ from their neighbours.
 
-    Where any do, only those count, since a slope then cancels.
+    Those are (point, neighbour): 3 by 3 cells a step earlier, a step later, and at the same time.
     """
-    both, either = np.zeros((2, 2, *values.shape), np.float32)
-    for axis in axes:
-        steps = np.diff(values, axis=axis, prepend=np.nan, append=np.nan)
-        back, ahead = np.delete(steps, -1, axis), -np.delete(steps, 0, axis)
-        for sums, own in ((both, (back + ahead) / 2), (either, np.fmax(back, ahead))):
-            sums += np.nan_to_num(own), own == own
-    total, count = np.where(both[1] > 0, both, either)
-    return total / np.where(count > 0, count, np.nan), both[1] > 0
+    at = np.argwhere(np.isfinite(change))
+    at = at[:: 1 + len(at) // MOST_POINTS]
+    padded = np.pad(values.astype(np.float64), 1, constant_values=np.nan)
+    plane = [axis for axis in range(1, values.ndim) if values.shape[axis] > 2][-2:]
+    moves = list(
+        product(*((-1, 0, 1) if axis in plane else (0,) for axis in range(1, values.ndim)))
+    )
+    patches = []
+    for step in (-1, 1, 0):
+        shifts = [(step, *move) for move in moves if step or any(move)]
+        around = np.reshape([padded[tuple((at + 1 + own).T)] for own in shifts], (-1, len(at)))
+        patches.append((values[tuple(at.T)] - around).T)
+    return change[tuple(at.T)], patches
 
 
-def _covariance(change: Array, left: Array, kind: Array) -> tuple[float, float] | None:
-    """The mean product and its standard error. Each `kind` counts by its precision."""
-    known = np.isfinite(change + left)
-    change, left, kind = change[known], left[known], kind[known].astype(np.intp)
-    if len(left) < GROUPS * FEWEST_PAIRS or not left.any():
+def _covariance(change: Array, patches: Sequence[Array]) -> tuple[float, float] | None:
+    """That of `change` with what the patches cannot predict of the values, and its standard error.
+
+    Points that have the same patches whole share one regression, and count by its precision.
+    """
+    patches = [own for own in patches if own.shape[1]]
+    kind = sum(np.isfinite(own).all(axis=1) << bit for bit, own in enumerate(patches))
+    products, weight = np.zeros((2, len(change)))
+    for number in range(1, 2 ** len(patches)):
+        rows = kind == number
+        steps = np.hstack([own[rows] for bit, own in enumerate(patches) if number >> bit & 1])
+        if len(steps) >= POINTS_PER_WEIGHT * steps.shape[1] and steps.any():
+            # The weights sum to 1, so that a value's own noise is left whole.
+            moments = steps.T @ steps
+            moments += 1e-9 * moments.max() * np.eye(len(moments))
+            weights = np.linalg.solve(moments, np.ones(len(moments)))
+            left = steps @ weights / weights.sum()
+            products[rows], weight[rows] = change[rows] * left, 1 / (np.mean(left**2) + 1e-300)
+    products, weight = products[weight > 0], weight[weight > 0]
+    if len(weight) < GROUPS * FEWEST_PAIRS:
         return None
-    squares = np.bincount(kind, left**2) + np.mean(left**2)
-    weight = ((np.bincount(kind) + 1) / squares)[kind]
-    products = change * left * weight / weight.mean()
+    products *= weight / weight.mean()
     means = [own.mean() for own in np.array_split(products, GROUPS)]
     return float(products.mean()), float(np.std(means, ddof=1) / np.sqrt(GROUPS))

@@ -36,6 +36,8 @@ class Sensors:
     noise: xr.Variable
     are_numbers: bool = False
     """Whether the labels are whole numbers."""
+    is_positive: bool = False
+    """Whether no value of the record was negative."""
 
     @property
     def index(self) -> list[Any]:
@@ -72,8 +74,11 @@ class Sensors:
         variance = (unit**2 / total).where(~(total >= 1e12), 0)
         like = stack.data.isel({stack.dim: 0}, drop=True)
         mean = np.exp(mean) if stack.log else mean
-        # Taking out a bias does not make rain negative.
-        mean = mean.clip(0) if stack.is_positive else mean
+        if self.is_positive:
+            # Taking out a bias does not make rain negative.
+            mean = mean.where(
+                (mean >= 0) | (stack.data.variable < 0).any(stack.dim) | total.isnull(), 0
+            )
         return like.copy(data=mean.transpose(*like.dims).data), variance.transpose(*like.dims)
 
     def _places(self, stack: Stack) -> list[int]:
@@ -207,6 +212,7 @@ class Stack:
             xr.Variable(dims, bias),
             xr.Variable(dims, spread),
             self.data.get_index(self.dim).dtype.kind in "iu",
+            self.is_positive,
         )
 
 
