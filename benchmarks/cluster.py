@@ -33,12 +33,24 @@ from xeof.filling.tiles.lattice import Lattice
 SMALL, LARGE = (365, 200, 240), (365, 830, 830)
 SHORT = [(8, 290, 290), (8, 920, 920)]
 """The second has ten times the cells."""
-OPTIONS = {"threads_per_worker": 1, "dashboard_address": None, "silence_logs": logging.CRITICAL}
+OPTIONS = {
+    "threads_per_worker": 1,
+    "dashboard_address": "127.0.0.1:0",
+    "silence_logs": logging.CRITICAL,
+}
 ALLOCATOR = {
     "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": 2**26,
     "distributed.nanny.pre-spawn-environ.MALLOC_MMAP_THRESHOLD_": 2**25,
 }
 """The workers' environment that docs/scaling.md advises."""
+UNWATCHED = {
+    "distributed.admin.system-monitor.gil.enabled": False,
+    "distributed.admin.system-monitor.interval": "1h",
+    "distributed.admin.tick.interval": "1s",
+    "distributed.worker.memory.monitor-interval": "5s",
+    "distributed.worker.profile.enabled": False,
+}
+"""dask's monitors take CPU time by the clock, and so more of it on a busy machine."""
 
 
 @contextmanager
@@ -111,7 +123,7 @@ def overhead(path):
     starts = [(time.process_time(), dineof(field, 9))[0] for _ in range(4)]
     seconds = np.diff([*starts, time.process_time()])[1:]
     yield "In memory", spread(seconds[:, None], 0), "", "", "", ""
-    with workers(2) as client:
+    with workers(2, settings=ALLOCATOR | UNWATCHED) as client:
         meter = Meter(client)
         for name, source in {"Persisted": persisted, "File": opened}.items():
             runs = [meter.during(partial(dineof, source(path), 9))[0] for _ in range(3)]
@@ -232,7 +244,7 @@ def unit_costs(paths):
         wait(lazy)
         yield "`pca(10)` on two workers", timed(lambda: lazy.eof.pca(10))[0], "s"
         for count in (4, 256):
-            with patch.object(cluster, "count_blocks", lambda _, count=count: count):
+            with patch.object(cluster, "count_blocks", lambda *_, count=count: count):
                 blocks = load_field(
                     field[:4, :16, :16].fillna(float(field.mean())).chunk(), {}
                 ).values

@@ -38,7 +38,7 @@ from xeof.engine.scratch import portable
 from xeof.engine.tiles import Cut, Tiles
 
 MATRIX = VALUES.reshape(22, -1)
-OPTIONS = {"dashboard_address": None, "silence_logs": logging.CRITICAL, "processes": False}
+OPTIONS = {"dashboard_address": "127.0.0.1:0", "silence_logs": logging.CRITICAL, "processes": False}
 
 
 @pytest.fixture
@@ -107,6 +107,19 @@ def product(series, maps):
     return series @ maps.T
 
 
+@pytest.mark.parametrize(
+    ("samples", "space"),
+    [((), ((2, 3),)), (((1, 2),), ()), (((1, 2), (2,)), ((3,), (0, 1, 4)))],
+)
+def test_a_lazy_output_may_have_any_axes(samples, space):
+    rng = np.random.default_rng(0)
+    series, maps = (rng.random((*map(sum, own), 3)) for own in (samples, space))
+    own = {"series": PerSample(series), "maps": PerCell(maps)}
+    lazy = evaluate(product, own, (len(samples), len(space)), float, samples + space)
+    assert lazy.chunks == samples + space
+    assert_allclose(lazy, np.tensordot(series, maps, (-1, -1)))
+
+
 @pytest.mark.parametrize("event", ["closed", "cancelled", "lost"])
 def test_maps_stay_out_of_graphs_and_outlive_the_workers(client, event, monkeypatch):
     monkeypatch.setattr(carrying, "CARRIED_BYTES", 10**4)
@@ -114,7 +127,8 @@ def test_maps_stay_out_of_graphs_and_outlive_the_workers(client, event, monkeypa
     own = {"series": PerSample(series), "maps": PerCell(maps)}
     lazy = evaluate(product, own, (1, 1), float, ((1, 3), (4000, 6000)))
     assert_allclose(lazy, series @ maps.T)
-    assert len(sent := [key for key in client.futures if "xeof-sent" in key[0]]) == 2
+    sent = [key for key in client.futures if "xeof-sent" in key[0]]
+    assert len(sent) == 2
     assert len(cloudpickle.dumps(lazy)) < maps.nbytes / 20
     assert_allclose(lazy.compute(scheduler="synchronous"), series @ maps.T)
     kept = portable(lazy)

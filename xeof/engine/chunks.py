@@ -119,9 +119,13 @@ def from_regions(read: Callable[[Region], Array], chunks: Chunks, dtype: DTypeLi
     return da.map_blocks(_AtRegion(read, chunks), chunks=chunks, dtype=meta.dtype, meta=meta)
 
 
-def passed_through(array: Any, step: Callable[[Region, Array], Array]) -> Any:
-    """A dask array, under a new name, whose chunks are `step(region, chunk)`."""
-    return array.map_blocks(_AtRegion(step, array.chunks), dtype=array.dtype, meta=array._meta)
+def passed_through(array: Any, step: Callable[[Region, Any], Any], label: str = "step") -> Any:
+    """A dask array, under a new name, whose chunks are `step(region, chunk)`.
+
+    A scheduler expects tasks of one `label` to take equally long, and moves data for slow ones.
+    """
+    work = _AtRegion(step, array.chunks)
+    return array.map_blocks(work, token=f"xeof-{label}", dtype=array.dtype, meta=array._meta)
 
 
 def visit(array: Any, write: Callable[[Region, Array], None]) -> None:

@@ -41,8 +41,8 @@ class Pass:
     per_cell: Sequence[Any]
 
 
-def count_blocks(array: Any) -> int:
-    return count_tasks(array.nbytes, max(FEWEST_BLOCKS, array.size // SMALLEST_BLOCK))
+def count_blocks(array: Any, fewest: int = FEWEST_BLOCKS) -> int:
+    return count_tasks(array.nbytes, max(fewest, array.size // SMALLEST_BLOCK))
 
 
 def load(

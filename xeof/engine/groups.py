@@ -97,7 +97,7 @@ def _graph(
     given = Carried("operands", shared, sum(sizes))
     windows = [_in_windows(field, groups) for field in fields.values()]
 
-    name, tasks = "xeof-tiles-" + uuid.uuid4().hex, {}
+    name, tasks = "xeof-tiles-" + uuid.uuid4().hex, dict[Any, Any]()
     for key in groups.keys:
         work, own = TaskRef((given.name, 0)), TaskRef((given.name, key[0], *key[2:]))
         parts = (TaskRef((array.name, *key)) for array in windows)

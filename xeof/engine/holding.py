@@ -29,6 +29,8 @@ from xeof.engine.resources import cluster_client, fits, place_for
 from xeof.engine.scratch import spill
 from xeof.engine.transpose import joined, recut
 
+FEWEST_CHUNKS = 8
+"""dask runs the many tasks that cut fewer than five chunks anywhere, and so moves whole chunks."""
 SPARE_BYTES = 2**28
 """The largest array on a cluster of which the client keeps a copy, for when the cluster closes."""
 
@@ -76,28 +78,24 @@ class _OnCluster(Switching):
     """
 
     def __init__(self, client: Any, array: Any, is_source: bool) -> None:
-        from distributed import wait
-
         super().__init__("held")
-        own = joined(array, grouped(array.chunks, count_blocks(array)))
+        own = joined(array, grouped(array.chunks, count_blocks(array, FEWEST_CHUNKS)))
         # Under dask's own names, a file that was rewritten and reopened could get these values.
-        self.kept = client.persist(passed_through(own, lambda region, chunk: chunk))
-        self.source, self.copies = None, None
+        read = passed_through(own, _with_checksum if is_source else lambda _, chunk: chunk, "read")
+        self.kept, self.source, self.copies = client.persist(read), None, None
         if is_source:
-            ones = tuple((1,) * len(sizes) for sizes in own.chunks)
-            meta = np.empty((0,) * own.ndim, np.uint32)
-            sums = client.persist(self.kept.map_blocks(_checksum, chunks=ones, meta=meta))
-            found = (checksum.item() for checksum in fetched(client, _futures(sums).values()))
+            sums = client.persist(passed_through(self.kept, lambda _, pair: pair[1], "checksum"))
+            found = fetched(client, _futures(sums).values())
             check = partial(_checked, dict(zip(regions_of(own.chunks), found, strict=True)))
-            self.source = passed_through(own, check)
-            self.kept = client.persist(passed_through(self.kept, check))
+            self.source = passed_through(read, check, "check")
+            self.kept = client.persist(passed_through(self.kept, check, "check"))
         self.client, self.futures = client, _futures(self.kept)
         if array.nbytes <= SPARE_BYTES and fits(array.nbytes):
             self.copies, self.source = self._fetch(), None
         else:
             # Errors belong to the call that caused them.
-            for future in wait(list(self.futures.values())).done:
-                if future.status == "error":
+            for future in self.futures.values():
+                if future.exception():
                     future.result()
 
     def _fetch(self) -> dict[Any, Array]:
@@ -122,12 +120,13 @@ def _futures(persisted: Any) -> dict[Any, Any]:
     return {at: layer[persisted.name, *at] for at in np.ndindex(persisted.numblocks)}
 
 
-def _checksum(chunk: Array) -> Array:
-    return np.full((1,) * chunk.ndim, zlib.crc32(np.ascontiguousarray(chunk).data), np.uint32)
+def _with_checksum(_: Region, chunk: Array) -> tuple[Array, int]:
+    return chunk, zlib.crc32(np.ascontiguousarray(chunk).data)
 
 
-def _checked(checksums: Mapping[Any, int], region: Region, chunk: Array) -> Array:
-    if _checksum(chunk).item() != checksums[region]:
+def _checked(checksums: Mapping[Any, int], region: Region, pair: tuple[Array, int]) -> Array:
+    chunk, checksum = pair
+    if checksum != checksums[region]:
         raise ValueError(
             "The data have changed since they were fitted, and the cluster's copy of them is gone. "
             "Restore them, or fit again."

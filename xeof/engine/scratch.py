@@ -50,6 +50,7 @@ def _remove_on_signals() -> None:
             _remove(path)
         signal.signal(number, signal.SIG_DFL)
         signal.raise_signal(number)
+        os._exit(128 + number)  # The first process of a container is spared its own signal.
 
     if threading.current_thread() is threading.main_thread():
         for own in signal.Signals:

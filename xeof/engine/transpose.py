@@ -77,7 +77,7 @@ def assembled(array: Any, sources: Sequence[Sources], chunks: Chunks, add: bool 
     from dask.task_spec import Task, TaskRef
 
     token = uuid.uuid4().hex
-    name, layer = f"xeof-chunk-{token}", {}
+    name, layer = f"xeof-chunk-{token}", dict[Any, Any]()
     places = np.ndindex(*map(len, chunks))
     for at, shape, by_axis in zip(places, product(*chunks), product(*sources), strict=True):
         key, pieces, parts = (name, *at), pieces_of(by_axis), []
