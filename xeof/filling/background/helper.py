@@ -55,7 +55,7 @@ class Reading:
     units: str
     log: bool
     steps: Sequence[float]
-    """In time: that of the field, and that of the helper. None if it is a static map."""
+    """In time: that of the field, and that of the helper. A static map has neither."""
     scales: Mapping[str, float]
     """Along each axis, the length that `widths` are multiples of."""
     widths: Sequence[float]
