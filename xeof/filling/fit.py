@@ -12,7 +12,7 @@ from xeof.fields.devices import fetched, next_to
 from xeof.fields.labels import Maps, SomeMaps
 from xeof.fields.layout import Part
 from xeof.fields.loading import Images, masked
-from xeof.filling.adjustments import Combined
+from xeof.filling.adjusting.adjustments import Combined
 from xeof.filling.calibration import SingleImages
 from xeof.filling.lowrank.method import Filling
 from xeof.filling.pipeline import Pipeline

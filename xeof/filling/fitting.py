@@ -11,9 +11,10 @@ from xeof.engine import Array, single_threaded_blas
 from xeof.fields.anomalies import Anomalies, removals_of
 from xeof.fields.labels import Maps
 from xeof.fields.loading import Field
-from xeof.filling.adjustments import Adjustment, blocks_of, guesses_of
+from xeof.filling.adjusting.adjustments import Adjustment, blocks_of, guesses_of
 from xeof.filling.calibration import Calibration
-from xeof.filling.combining import Inputs
+from xeof.filling.combining.inputs import Inputs
+from xeof.filling.combining.training import Trained
 from xeof.filling.fit import FilledField, FilledFit, observed_of
 from xeof.filling.flow.stage import Flow
 from xeof.filling.holdout import Clouds
@@ -30,7 +31,6 @@ from xeof.filling.lowrank.variances import Gains
 from xeof.filling.stages import Stage
 from xeof.filling.support import Support, supported, warn_if_no_gap_is_left
 from xeof.filling.tiles.geometry import Tiling
-from xeof.filling.training import Trained
 from xeof.filling.unseen.extension import Extension, Extensions, extended, with_their_errors
 from xeof.filling.unseen.holes import unseen_cells
 from xeof.filling.validation import Report, for_all_gaps, holdout_of, scores_of

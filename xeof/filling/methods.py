@@ -4,7 +4,7 @@ from typing import Any, Unpack, cast
 
 from xeof.fields.loading import Field, load_field
 from xeof.fields.preparing.merging import is_dict
-from xeof.filling.combining import Inputs
+from xeof.filling.combining.inputs import Inputs
 from xeof.filling.directions.fit import DirectedFit
 from xeof.filling.directions.result import DirectedResult
 from xeof.filling.fitting import CLASSIC, DINEOF, FILL, Recipe, fill_gaps

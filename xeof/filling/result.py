@@ -10,7 +10,7 @@ from xeof.fields.devices import sent
 from xeof.fields.labels import unused
 from xeof.files.raw import PathLike
 from xeof.filling.applying import memory_of
-from xeof.filling.applying_combined import apply_combined
+from xeof.filling.combining.applying import apply_combined
 from xeof.filling.fit import FilledFit
 from xeof.filling.flow.maps import motion_of
 from xeof.filling.uncertainty.outliers import score

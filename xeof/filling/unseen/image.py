@@ -12,7 +12,7 @@ from xeof.fields.devices import fetched, readable
 from xeof.fields.labels import Maps, unused
 from xeof.fields.layout import Layout, Part
 from xeof.fields.loading import Field
-from xeof.filling.adjustments import Combined
+from xeof.filling.adjusting.adjustments import Combined
 from xeof.filling.lowrank.stage import limits_of
 from xeof.filling.uncertainty.errors import described
 from xeof.filling.uncertainty.regional import interval_ends, shifted

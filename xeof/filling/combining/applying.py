@@ -12,7 +12,7 @@ from xeof.fields.labels import applied_name
 from xeof.fields.layout import Layout, Part
 from xeof.fields.loading import masks_of
 from xeof.fields.matching import Matched, match_each, variables_for, with_sample_dim
-from xeof.filling.adjustments import Adjustment, Combined, unlimited
+from xeof.filling.adjusting.adjustments import Adjustment, Combined, unlimited
 from xeof.filling.applying import apply_fill, memory_of
 from xeof.filling.fit import FilledFit
 from xeof.filling.history.reading import recent

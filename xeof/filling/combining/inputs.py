@@ -12,14 +12,14 @@ import xarray as xr
 from xeof.engine import Array
 from xeof.fields.loading import Field, masks_of, variables_of
 from xeof.fields.samples import Samples
-from xeof.filling.adjustments import Adjustment, Combined, departures_of
+from xeof.filling.adjusting.adjustments import Adjustment, Combined, departures_of
 from xeof.filling.background.choosing import WORTH, best_mixture, loss, sizes_of
 from xeof.filling.background.guide import Background, Guide, helper_for, mixed
 from xeof.filling.background.helper import Helper, listed
 from xeof.filling.background.learning import Learner
+from xeof.filling.combining.training import Trained
 from xeof.filling.sensors.merging import Sensors, Stack
 from xeof.filling.sensors.noise import Noise
-from xeof.filling.training import Trained
 from xeof.filling.unseen.holes import unseen_cells
 from xeof.filling.unseen.image import ImageFit
 from xeof.keywords import by_variable

@@ -1,0 +1,1 @@
+"""What stands between the observations and the stages, where there are helpers or noise."""

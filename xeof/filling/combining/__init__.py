@@ -1,0 +1,1 @@
+"""Fit a fill to adjusted observations, and apply it to new ones."""
