@@ -89,7 +89,8 @@ class Denoiser:
             return array.sum(axis=axes, keepdims=True, dtype=np.float64)
 
         def ratio(above: Array, below: Array) -> Array:
-            return (above / (below + 1e-300)).astype(np.float32)
+            # A residual that has shrunk to the end of single precision takes no more steps.
+            return (above * (below > 1e-30) / np.maximum(below, 1e-30)).astype(np.float32)
 
         values = np.nan_to_num(values)
         level = ratio(total(values * precision), total(precision))
