@@ -1,6 +1,7 @@
 """`xeof fill` writes a file that is fit to deliver, with an image for every day."""
 
 import shlex
+import shutil
 
 import dask
 import netCDF4
@@ -218,6 +219,40 @@ def test_a_day_that_fails_or_is_run_twice_damages_nothing(folder, days, fitted):
     # The estimates in an earlier output are not taken for observations.
     daily(days, fitted[2], "2024-06-16", "--history", next(days.glob("20240615*")))
     xr.testing.assert_allclose(xr.load_dataset("day.nc"), first)
+
+
+@pytest.mark.filterwarnings("default:.*does not need it")
+def test_a_damaged_file_stops_only_the_days_that_need_it(folder, days, fitted):
+    archive = shutil.copytree(days, folder / "archive")
+    daily(archive, fitted[2], "2024-06-15", "--history", archive, output="sound.nc")
+    for day in ("20240301", "20240616"):
+        (archive / f"{day}120000-A.nc").write_bytes(min(days.iterdir()).read_bytes()[:5000])
+    assert "20240301" in daily(archive, fitted[2], "2024-06-15", "--history", archive).stderr
+    xr.testing.assert_equal(xr.load_dataset("day.nc"), xr.load_dataset("sound.nc"))
+
+    def error(day, *options):
+        run = daily(archive, fitted[2], day, *options, output="no.nc", status=1)
+        return run.stderr
+
+    (archive / "20240301120000-A.nc").unlink()
+    assert "20240616120000-A.nc is truncated" in error("2024-06-16")
+    (archive / "20240616120000-A.nc").rename(archive / "undated.nc")
+    assert "undated.nc is truncated" in error("2024-06-15")
+
+
+def test_outputs_among_observed_files_are_no_history(days, fitted):
+    mixed = ("--history", days / "20240615*", "--history", fitted[1])
+    assert "is an output, and" in daily(days, fitted[2], "2024-06-16", *mixed, status=1).stderr
+
+
+def test_a_day_owes_nothing_to_the_files_beside_it(folder, days, fitted):
+    for path in days.glob("2024061[356]*"):
+        xr.load_dataset(path).assign_attrs(history=f"made on {path.name[6:8]}").to_netcdf(path.name)
+    for day, inherited in (("2024-06-14", []), ("2024-06-15", ["made on 15"])):
+        daily("2024*.nc", fitted[2], day, "--overwrite")
+        assert xr.load_dataset("day.nc").attrs["history"].splitlines()[1:] == inherited
+    absent = ("--model", fitted[2], "--period", "2024-06-14", "2024-06-14")
+    assert "--every 1D" in xeof_command("fill", days, "no.nc", *absent, status=1).stderr
 
 
 def test_a_fit_with_history_writes_only_its_input(days):

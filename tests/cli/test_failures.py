@@ -94,6 +94,7 @@ MISTAKES = {
     "fill a.nc out.nc --every 1M --period 2000 soon": "must give two dates",
     "fill a.nc out.nc --merge": "--merge finds one sensor only",
     "fill a.nc out.nc --merge orbit": "neither a dimension nor a global attribute of a.nc",
+    "fill a.nc b.nc --merge out.nc": "--merge takes no file",
     "fill a.nc out.nc --bias sses_bias": "No file has a variable 'sses_bias'",
     "fill a.nc out.nc --var sst --bias sst": "must be another variable",
     "fill a.nc out.nc --noise -1": "a positive number",
@@ -121,6 +122,11 @@ def test_mistakes(untouched):
 def test_an_output_that_exists_is_refused_before_anything_is_read(untouched, monkeypatch):
     monkeypatch.delattr(job, "read_input")
     assert "--overwrite" in xeof_command("fill", "a.nc", "out.nc", status=1).stderr
+
+
+def test_an_unquoted_history_is_not_met_with_advice_to_overwrite_it(untouched):
+    run = xeof_command("fill", "a.nc", "new.nc", "--history", "a.nc", "one.nc", "b.nc", status=1)
+    assert "quote any pattern" in run.stderr
 
 
 def test_a_scheduler_that_is_not_there_is_named(untouched, monkeypatch):

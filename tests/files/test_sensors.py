@@ -1,5 +1,7 @@
 """However the files of several sensors come, they are stacked into the same record."""
 
+import shutil
+
 import numpy as np
 import pytest
 import xarray as xr
@@ -10,6 +12,7 @@ from tests.support.ghrsst import SST, sea, write_sensor
 from xeof.files import read_input
 
 TRUTH = sea(6)
+MERGED = ("--var", SST, "--merge")
 
 
 @pytest.fixture(scope="module")
@@ -104,6 +107,37 @@ def test_a_sensor_of_a_model_may_have_no_file(folders, tmp_path):
     stranger = write_sensor(TRUTH[:1], tmp_path / "c", "C")
     run = xeof_command("fill", stranger, tmp_path / "no.nc", "--model", model, status=1)
     assert "of the sensor 'C', and the model knows only ['A', 'B']" in run.stderr
+    # The option swallows the first sensor's folder.
+    swallowed = ("--merge", "a", folders[1], tmp_path / "no.nc", "--model", model)
+    assert "merges by 'sensor'" in xeof_command("fill", *swallowed, status=1).stderr
+
+
+def test_an_id_that_names_each_file_names_no_sensor(folders, expected, tmp_path):
+    def granule(image):
+        return anonymous(image).assign_attrs(id=image.attrs["uuid"])
+
+    paths = [rewritten(own, tmp_path / own.name, granule) for own in folders]
+    found = read_input(paths, var=[SST], merge="sensor").data
+    assert list(found["sensor"]) == ["input 1", "input 2"]
+    np.testing.assert_array_equal(found, expected)
+
+
+def test_a_damaged_file_of_another_day_stops_no_merge(folders, expected, tmp_path):
+    paths = [shutil.copytree(own, tmp_path / own.name) for own in folders]
+    min(paths[0].iterdir()).write_bytes(b"")
+    with pytest.warns(xeof.InputWarning, match="20240602.*does not need it"):
+        found = read_input(paths, var=[SST], merge="sensor", period=("2024-06-03", "2024-06-06"))
+    np.testing.assert_array_equal(found.data, expected[2:])
+
+
+def test_one_day_of_two_sensors_needs_no_model(tmp_path):
+    """The denoiser converges on so small an image long before its last iteration."""
+    truth = sea()
+    a = write_sensor(truth, tmp_path / "a", "A", 2, absent=range(14))
+    b = write_sensor(truth, tmp_path / "b", "B", 13, 0.4, 0.4, 1, absent=range(14))
+    xeof_command("fill", min(a.iterdir()), min(b.iterdir()), tmp_path / "out.nc", *MERGED)
+    miss = xr.load_dataset(tmp_path / "out.nc")[SST].values[0] - 0.2 - truth[14]
+    assert abs(miss).max() < 1.5
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """The work of `xeof fill`: a fit, or a saved model applied to new images."""
 
 import math
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,11 +14,18 @@ from xeof.cli.messages import spell
 from xeof.files import Input, read_background, read_history
 
 EVERYWHERE = "all"
+PATH_LIKE = r"[/*]|\.(nc\d?|zarr)$"
 ASSEMBLING = ("domain", "every", "merge", "bias", "carry")
 """Options that are keywords of `read_input` for this command alone."""
 
 
 def run_fill(paths: Sequence[str], options: dict[str, Any]) -> None:
+    if re.search(PATH_LIKE, options["merge"] or ""):
+        # It has swallowed a path, so an input would be lost, or be taken for OUT.
+        raise click.UsageError(
+            f"--merge takes no file, such as {options['merge']}. Name every input, then OUT, and "
+            "put the option last, as in xeof fill a.nc b.nc out.nc --merge."
+        )
     everywhere = options["domain"] == EVERYWHERE
     options["domain"] = None if everywhere else options["domain"]
     if options["every"] or options["history"] or options["merge"]:

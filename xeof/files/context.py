@@ -17,7 +17,7 @@ from xeof.fields.units import plain
 from xeof.files.assembling.sensors import screened_record
 from xeof.files.assembling.source import noise_name
 from xeof.files.assembling.steps import DAY, Step, calendar_of, seconds_of, text_of
-from xeof.files.assembling.survey import glance, near
+from xeof.files.assembling.survey import glance, near, undamaged
 from xeof.files.assembling.timeline import Timing, one_at_every
 from xeof.files.fortran import split_name
 from xeof.files.inputs import Input, read_input
@@ -105,6 +105,11 @@ def read_background(path: PathLike, like: Input, history: Input | None = None) -
     """
     pattern, name = split_name(path)
     files, field = find_files(pattern), like.record[like.names[0]]
+    if like.dates is not None:
+        ends = seconds_of(np.hstack([own.dates for own in (history, like) if own]))
+        calendar = calendar_of(like.dates)
+        period = tuple(text_of(own, calendar) for own in (ends.min(), ends.max()))
+        files = near(undamaged(files, period, DAY), period, 0, beyond=2)
     if not name:
         held = open_files(files[0], lazy=True, progress=False)
         names = cf.data_variables(held, cf.sample_candidates(held))
@@ -117,11 +122,6 @@ def read_background(path: PathLike, like: Input, history: Input | None = None) -
             fault = f" holds the fields {names}. Choose one, as in "
             raise InputError(Option("background", str(path)), fault, example, ".")
         (name,) = map(str, found)
-    if like.dates is not None:
-        ends = seconds_of(np.hstack([own.dates for own in (history, like) if own]))
-        calendar = calendar_of(like.dates)
-        period = tuple(text_of(own, calendar) for own in (ends.min(), ends.max()))
-        files = near(files, period, 0, beyond=2)
     helper = open_files(files, name, lazy=None if _is_small(files) else True, progress=False)[
         name.rpartition("/")[2]
     ]
@@ -159,14 +159,20 @@ def _found(paths: Sequence[PathLike]) -> list[Path]:
 def _for_earlier(files: Sequence[Path], choices: dict[str, Any]) -> dict[str, Any]:
     """Earlier outputs have been screened and corrected, but hold estimates among their values."""
     choices = choices | {"carry": (), "domain": None, "period": None, "fewest": 1}
-    if not files or not (flags := _flags_in(files[0])):
+    flags = {}
+    for path in files:
+        with suppress(OSError):  # Whether a damaged file matters is for its reader to say.
+            flags[path] = _flags_in(path)
+    if not (output := next(filter(flags.get, flags), None)):
         return choices
+    given = Option("history", str(output))
     if choices.get("merge") or choices.get("noise"):
-        raise InputError(
-            Option("history", str(files[0])),
-            " is an output, which no longer has the sensors' own values. Give their files.",
-        )
-    return choices | {"keep": [f"{flag}==0" for flag in flags], "bias": (), "mask": ()}
+        fault = " is an output, which no longer has the sensors' own values. Give their files."
+        raise InputError(given, fault)
+    if raw := next((path for path in flags if not flags[path]), None):
+        fault = f" is an output, and {raw} is not. Keep the two kinds apart, and give one."
+        raise InputError(given, fault)
+    return choices | {"keep": [f"{flag}==0" for flag in flags[output]], "bias": (), "mask": ()}
 
 
 def _before(old: Input, new: Input) -> Input | None:

@@ -16,10 +16,10 @@ from xeof.fields.devices import sent
 from xeof.fields.interpreting import own_coords
 from xeof.fields.labels import applied_members, applied_name, refuse_taken
 from xeof.fields.loading import boolean, masked
-from xeof.files.assembling.sensors import VARIABLE, Sensors, one_each_sensor, stacked
+from xeof.files.assembling.sensors import SENSOR, VARIABLE, Sensors, one_each_sensor, stacked
 from xeof.files.assembling.source import Choices, Source, noise_name, one_each, read_source
-from xeof.files.assembling.steps import Step
-from xeof.files.assembling.survey import glance, near
+from xeof.files.assembling.steps import DAY, EARLY, Step
+from xeof.files.assembling.survey import glance, inside, near, undamaged
 from xeof.files.assembling.timeline import (
     Timing,
     missing_steps,
@@ -34,7 +34,7 @@ from xeof.files.fortran import read_mask, split_name
 from xeof.files.gathering import bare
 from xeof.files.raw import PathLike, find_files
 from xeof.files.writing import write_compressed, write_zarr
-from xeof.messages import InputError, Message, Option
+from xeof.messages import Advice, InputError, Message, Option
 
 
 @dataclass(frozen=True)
@@ -221,6 +221,9 @@ def _known(model: Any, like: Input | None, merge: str | None) -> tuple[Any, Any,
         layout, sensors = model.fit.layout, Sensors.of(model)
         if merge and sensors is None:
             raise InputError(Option("merge", merge), " needs a model that was fitted with it.")
+        if merge and sensors and merge not in (SENSOR, sensors.dim):
+            fault = f" differs from the model, which merges by {sensors.dim!r}. Leave it out."
+            raise InputError(Option("merge", merge), fault)
         dates = layout.samples.dates
         return layout.names, None if dates is None else dates.values, sensors
     if like is not None and like.merge is not None:
@@ -236,20 +239,35 @@ def _assembled(
     options: dict[str, Any],
 ) -> tuple[Source, Hashable, tuple[Message, ...]]:
     """All files as one record, the dimension of its sensors, and what to say of absent steps."""
-    sets = {"": find_files(paths)} if sensors is None else sensors.sorted_files(paths)
+    length = Step.parsed(timing.every or "1D").length
+
+    def usable(files: list[Path]) -> list[Path]:
+        narrows = timing.period and (timing.every or sensors or choices.fitted)
+        return undamaged(files, timing.period, max(length - DAY, EARLY)) if narrows else files
+
+    sets = sensors.sorted_files(paths, usable) if sensors else {"": usable(find_files(paths))}
     merged = sensors and sensors.dim_in(next(iter(sets.values()))[0])
     stacks, lazy = sensors is not None and merged is None, options.get("lazy")
     if sensors and stacks and sensors.dim == VARIABLE and not choices.var:
         choices = replace(choices, var=sensors.sources)
     if timing.period and (timing.every or stacks or choices.fitted):
         # The neighbours show which step a stamp belongs to, and lend a missing one their grid.
-        length = Step.parsed(timing.every or "1D").length
         sets = {name: near(own, timing.period, length / 4, beyond=1) for name, own in sets.items()}
         spans = [own.last - own.first for files in sets.values() for own in map(glance, files)]
         options = options | {"narrowed": max(spans) <= 2 * length}
         if timing.every or stacks:
             options |= {"period": None, "lazy": lazy if options["narrowed"] else True}
+        elif not any(inside(own, timing.period) for own in sets.values()):
+            fault = " holds no sample. xeof fill adds steps that have no file, as with "
+            raise InputError(Option("period", timing.period), fault, Advice("every", "1D"), ".")
     sources = {name: read_source(files, choices, **options) for name, files in sets.items()}
+    for name, files in sets.items() if "narrowed" in options else ():
+        # The history to hand on is not that of a neighbour.
+        sources[name].record.attrs.pop("history", None)
+        for path in inside(files, timing.period)[:1]:
+            sources[name].record.attrs |= {
+                key: text for key, text in glance(path).attrs.items() if key == "history"
+            }
     source = next(iter(sources.values()))
     record, names, along = source.record, source.names, source.along
     if sensors and stacks:

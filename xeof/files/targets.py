@@ -38,20 +38,27 @@ def check_outputs(
         if any(_overlap(path, own) for own in read if path.exists() or own.is_dir()):
             raise ValueError(f"{path} is an input, which is never replaced. Name another.")
         check_target(path)
+        # With the output forgotten, a shell turns `*.nc` into inputs of which the last is replaced.
+        if len(inputs) > 1 and path is outputs[0] and _is_like(path, [files[0], files[-1]]):
+            raise ValueError(
+                f"{path} looks like one more input, which is never replaced. Name an output last, "
+                "and quote any pattern after an option."
+            )
         if path.exists() and not overwrite:
             raise InputError(f"{path} exists. Replace it with ", Advice("overwrite", True), ".")
         try:
             tempfile.TemporaryFile(dir=path.resolve().parent).close()
         except OSError as error:
             raise OSError(f"Cannot write {path}: {error.strerror}.") from None
-    # With the output forgotten, a shell turns `*.nc` into inputs of which the last is replaced.
-    if len(inputs) > 1 and outputs and outputs[0].exists():
-        with suppress(OSError), opened(outputs[0]) as output, opened(files[-1]) as last:
-            if output.variables.keys() == last.variables.keys():
-                raise ValueError(
-                    f"{outputs[0]} looks like one more input, which is never replaced. Name an "
-                    "output last."
-                )
+
+
+def _is_like(path: Path, files: Sequence[Path]) -> bool:
+    """Whether it holds the same variables as one of the files."""
+    for own in files if path.exists() else ():
+        with suppress(OSError), opened(path) as one, opened(own) as other:
+            if one.variables.keys() == other.variables.keys():
+                return True
+    return False
 
 
 def _existing(paths: Sequence[PathLike]) -> list[Path]:

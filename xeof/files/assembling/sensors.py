@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
@@ -75,10 +75,14 @@ class Sensors:
             return self.dim if self.dim in dims else None
         return next((dim for dim in dims if cf.matches(SENSOR_DIMS, dim)), None)
 
-    def sorted_files(self, paths: Sequence[PathLike]) -> dict[str, list[Path]]:
-        """The files of each source: by their attributes, or else one source for each path."""
+    def sorted_files(
+        self, paths: Sequence[PathLike], usable: Callable[[list[Path]], list[Path]]
+    ) -> dict[str, list[Path]]:
+        """The `usable` files of each source: by their attributes, or else one source a path."""
         sets = [self.found(path, len(paths) > 1) for path in paths]
         files = list(dict.fromkeys(path for own in sets for path in own)) or find_files(paths)
+        kept = set(files := usable(files))
+        sets = [[path for path in own if path in kept] for own in sets]
         if self.dim == VARIABLE or self.dim_in(files[0]) is not None:
             return {"": files}
         by_position = {f"input {at + 1}": own for at, own in enumerate(sets)}
@@ -93,9 +97,11 @@ class Sensors:
         for own in sets:
             for name, path in sorted(((self._name(p), p) for p in own), key=lambda pair: pair[0]):
                 named[name] += [path]
+        if not self.labels and self.dim == SENSOR and _are_granules(named):
+            named = defaultdict(list, {"": files})
         if len(named) > 1 or self.labels or self.dim != SENSOR:
             return {name: list(dict.fromkeys(own)) for name, own in named.items()}
-        apart = len(sets) > 1 and _all_overlap(sets)
+        apart = len(sets) > 1 and all(sets) and _all_overlap(sets)
         return dict(named) if not apart and all(named) else _or_one(by_position, files, apart)
 
     def found(self, path: PathLike, among_others: bool) -> list[Path]:
@@ -127,6 +133,13 @@ class Sensors:
 
 def _or_one(sets: dict[str, list[Path]], files: list[Path], apart: bool) -> dict[str, list[Path]]:
     return {name: own for name, own in sets.items() if own} if apart else {"input 1": files}
+
+
+def _are_granules(named: Mapping[str, Sequence[Path]]) -> bool:
+    """Whether these are names of single files, as an `id` may be, and not of sensors."""
+    sets = list(named.values())
+    by_id = all(len(own) == 1 and not glance(own[0]).attrs.keys() & {*IDENTITY} for own in sets)
+    return by_id and not _all_overlap(sets)
 
 
 def _all_overlap(sets: Sequence[Sequence[Path]]) -> bool:
