@@ -250,6 +250,48 @@ def test_sensors_that_never_overlap_are_compared_across_days(sensors):
     np.testing.assert_allclose(found["noise"], NOISES, rtol=0.1)
 
 
+def test_a_tiny_overlap_does_not_decide_the_bias(sensors):
+    both = sensors.notnull().all("sensor")
+    high = both & (sensors[1] - sensors[0] > BIAS - NOISES[1])
+    some = high & (high.values.cumsum().reshape(high.shape) <= 12)
+    apart = sensors.where(~both | some | (sensors["sensor"] == "infrared"))
+    assert abs((apart[1] - apart[0]).mean() - BIAS) > 0.1 * BIAS
+    found = apart.eof.dineof(2, merge="sensor").sensors
+    np.testing.assert_allclose(found["bias"], [0, BIAS], rtol=0.05)
+
+
+def test_sensors_of_one_label_are_refused(sensors):
+    with pytest.raises(ValueError, match="its own label"):
+        sensors.assign_coords(sensor=["VIIRS", "VIIRS"]).eof.fill(merge="sensor")
+
+
+def test_noise_in_the_fields_units_is_not_taken_for_that_of_its_log(observed):
+    field = observed.assign_attrs(units="mg m-3")
+    with pytest.raises(ValueError, match="natural-log units"):
+        field.eof.fill(transform="log", noise=(0.1 * field).assign_attrs(units="mg m-3"))
+
+
+@pytest.mark.parametrize("scale", [1, -40])
+def test_a_helper_that_repeats_the_observations_fills_the_gaps(truth, scale):
+    field = small(seen(truth, 0, 1))
+    with pytest.warns(UserWarning, match="repeats the observations"):
+        result = field.eof.dineof(3, background=scale * truth)
+    np.testing.assert_allclose(result.filled, small(truth), atol=0.01)
+    assert result.error.max() < 0.01
+
+
+def test_one_image_takes_its_day_of_a_moving_mask(observed, helper, helped):
+    moving = observed["lon"] > -2 + observed["time"].dt.day % 3
+    batch = helped.apply(observed[44:47], moving, history=observed, background=helper)
+    alone = helped.apply(observed[45], moving, history=observed, background=helper)
+    xr.testing.assert_allclose(alone, batch.isel(time=1), atol=2e-4)
+
+
+def test_an_error_says_if_it_is_the_history_that_a_helper_misses(observed, helper, helped):
+    with pytest.raises(ValueError, match=r"(?s)misses 2020-01-16 to 2020-02-14.*the history"):
+        helped.apply(observed[45], history=observed, background=helper[45:])
+
+
 @pytest.mark.parametrize(
     ("keywords", "message"),
     [
@@ -259,6 +301,7 @@ def test_sensors_that_never_overlap_are_compared_across_days(sensors):
         ({"noise": "sses"}, "the name of a variable"),
         ({"noise": xr.DataArray([0.1, -0.1], dims="sensor")}, "negative"),
         ({"merge": "sensor", "season": "JF"}, "Take the seasons afterwards"),
+        ({"merge": "sensor", "mask": xr.DataArray([1, 0], dims="sensor")}, "the merged field"),
         ({"background": "model.nc"}, "must be a DataArray"),
     ],
 )

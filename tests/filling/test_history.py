@@ -161,6 +161,17 @@ def test_the_mask_holds_for_the_history():
         assert_same(found, model.apply(spoiled[47:48], mask, history=observed.where(mask)))
 
 
+def test_a_history_may_be_a_list_of_days():
+    _, observed, model = case()
+    days, expected = list(observed[43:47]), model.apply(observed[47], history=observed[43:47])
+    assert_same(model.apply(observed[47], history=days), expected)
+    assert_same(model.apply(observed[47], history=list(map(model.apply, days))), expected)
+    renamed = [own.rename(time="valid_time") for own in days]
+    assert_same(model.apply(observed[47], history=renamed), expected)
+    with pytest.raises(TypeError, match="a list of either"):
+        model.apply(observed[47], history=["yesterday.nc"])
+
+
 def test_members_help_only_themselves():
     _, observed, model = case()
     both = xr.concat([observed, observed[:, ::-1].assign_coords(lat=observed["lat"])], "member")

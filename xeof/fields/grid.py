@@ -57,7 +57,13 @@ def unwrapped(longitudes: Array) -> Array:
 def align(
     other: xr.DataArray, like: xr.DataArray, what: str, dims: Sequence[Hashable] | None = None
 ) -> xr.DataArray:
-    """`other` at the labels of `like`, along `dims` (by default all its own). It may have more."""
+    """`other` at the labels of `like`, along `dims` (by default all its own). It may have more.
+
+    By default a scalar label of `like`, such as the time of one image, selects from it too.
+    """
+    lent = [dim for dim in other.dims if dim in like.coords and not like.coords[dim].ndim]
+    if lent and dims is None:
+        return align(other, like.expand_dims(lent), what).squeeze(lent)
     return place(other, like, what, other.dims if dims is None else dims, exact=False)[0]
 
 

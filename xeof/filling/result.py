@@ -196,7 +196,7 @@ class FilledResult(Result[Data], of=FilledFit):
         new: Data,
         mask: Mask = None,
         *,
-        history: Data | None = None,
+        history: Data | list[Data] | None = None,
         background: Helpers = None,
         noise: Noises = None,
     ) -> xr.Dataset:

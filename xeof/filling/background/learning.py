@@ -26,6 +26,7 @@ from xeof.filling.background.regression import (
 from xeof.filling.tiles.geometry import Tiling
 from xeof.filling.tiles.lattice import Lattice
 from xeof.linalg.masked import solve_ridge
+from xeof.messages import InputWarning, warn
 
 SAMPLED_VALUES, SAMPLED_CELLS, PROBES, TRIED_CELLS = 200_000, (150, 20_000), 400, 150
 FEWEST_BY_CELL = 80
@@ -35,6 +36,12 @@ APART = 3
 """In cells: about how far the values in a cloud lie from its edge."""
 LEAST_SHARE, LEAST_SHARE_OF_MEANS, LEAST_SHARE_BY_CELL = 0.01, 0.1, 0.05
 """What a regression must explain, if it is to be tried."""
+LEAST_LEFT = 1e-3
+"""The share of the field that a guess must leave, so that the stages have something to fit."""
+EXACT = (
+    "The background repeats the observations. If it was made from them, as an earlier fill is, "
+    "nothing shows how wrong it is in the gaps, and the errors are too narrow."
+)
 
 
 @dataclass(frozen=True)
@@ -75,7 +82,11 @@ class Learner:
         # A helper that is the field itself may simply be subtracted.
         for start in (start for start in self._starts if 0.6 < found["fine"][start] < 1.4):
             found["whole"] = np.eye(len(sizes))[start]
-        return found
+        least = LEAST_LEFT**2 * np.nansum(values**2)
+        exact = [k for k, own in found.items() if np.nansum((values - views @ own) ** 2) < least]
+        if exact:
+            warn(InputWarning(EXACT))
+        return found | {name: found[name] * (1 - LEAST_LEFT) for name in exact}
 
     @property
     def _plain(self) -> Contrast:

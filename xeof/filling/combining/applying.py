@@ -15,9 +15,9 @@ from xeof.fields.matching import Matched, match_each, variables_for, with_sample
 from xeof.filling.adjusting.adjustments import Adjustment, Combined, unlimited
 from xeof.filling.applying import apply_fill, memory_of
 from xeof.filling.fit import FilledFit
-from xeof.filling.history.reading import recent
+from xeof.filling.history.reading import about_history, as_record, recent
 from xeof.filling.sensors.lately import NoiseAfter
-from xeof.filling.sensors.merging import Stack
+from xeof.filling.sensors.merging import Stack, refuse_mask_by_sensor
 from xeof.keywords import by_variable
 from xeof.modes.applying import applied, keep_unfilled
 
@@ -36,16 +36,20 @@ def apply_combined(
                 f"This model was fitted with no {name}, so it cannot use one. Leave it out, or fit "
                 f"again, as in da.eof.fill({name}=...)."
             )
+    history = as_record(history, fit.layout)
     if model is None:
         return apply_fill(fit, new, mask, history)
     reader = _Reader(fit.layout, model, background, by_variable(noise, "noise", fit.layout.names))
     variables, variances = reader.merged(variables_for(fit.layout, new), new)
+    for dim in _sensors(model):
+        refuse_mask_by_sensor(mask, new, dim)
     now = reader.read(variables, variances, masks_of(mask, variables, new))
     before = None
     if history is not None:
         reach = memory_of(fit)
-        earlier, masks = recent(fit.layout, now.matched, history, mask, reach, _sensors(model))
-        before = reader.read(*reader.merged(earlier, history, True), masks) if earlier else None
+        with about_history(reach):
+            earlier, masks = recent(fit.layout, now.matched, history, mask, reach, _sensors(model))
+            before = reader.read(*reader.merged(earlier, history, True), masks) if earlier else None
         history = before.departures() if before else []
     adjusted = list(map(model.adjusts, range(len(fit.layout.parts))))
     bounds = tuple(
@@ -101,10 +105,13 @@ class _Images:
         return found
 
     def masks(self) -> Any:
-        each = [
-            None if own.mask is None else self.matched.restore(number, own.mask)
-            for number, own in enumerate(self.matched.sources)
-        ]
+        """They keep their time, even for one image, since the history has had its own masks."""
+        time, each = self.matched.layout.samples.dims[-1], list[xr.DataArray | None]()
+        for number, own in enumerate(self.matched.sources):
+            mask = None if own.mask is None else self.matched.restore(number, own.mask)
+            if mask is not None and time in mask.coords and time not in mask.dims:
+                mask = mask.expand_dims(time)
+            each.append(mask)
         return dict(zip(self.fit.names, each, strict=True)) if self.fit.is_dataset else each[0]
 
     def restored(

@@ -18,7 +18,7 @@ from xeof.filling.background.guide import Background, Guide, helper_for, mixed
 from xeof.filling.background.helper import Helper, listed
 from xeof.filling.background.learning import Learner
 from xeof.filling.combining.training import Trained
-from xeof.filling.sensors.merging import Sensors, Stack
+from xeof.filling.sensors.merging import Sensors, Stack, refuse_mask_by_sensor
 from xeof.filling.sensors.noise import Noise
 from xeof.filling.unseen.holes import unseen_cells
 from xeof.filling.unseen.image import ImageFit
@@ -45,6 +45,7 @@ class Inputs:
             return data, cls(keywords["background"])
         variables, dims, data = variables_of(data, keywords["dim"])
         _check(dim, noise, variables, dims, keywords)
+        refuse_mask_by_sensor(keywords["mask"], data, dim)
         fields = {own.name: own for own in variables if own.name not in names_in(noise)}
         noises = by_variable(_plain(noise, fields), "noise", list(fields))
         logs = by_variable(keywords["transform"], "transform", list(fields))

@@ -1,6 +1,7 @@
 """Read as much of a history as the new images can use, and put both in one order of time."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,12 +9,14 @@ import numpy as np
 import xarray as xr
 
 from xeof.engine import Array
+from xeof.fields import cf
 from xeof.fields.grid import align
 from xeof.fields.labels import applied_name
 from xeof.fields.layout import Layout, Part
 from xeof.fields.loading import Images, boolean, named
 from xeof.fields.matching import Matched, match_each, samples_of, variables_for
 from xeof.fields.samples import Samples
+from xeof.fields.units import check_units
 from xeof.keywords import by_variable
 
 
@@ -55,15 +58,47 @@ def read_history(fit: Layout, new: Matched, history: Any, mask: Any, reach: int)
     samples, sources = new.layout.samples, list[Images]([new])
     now = _times(samples, fit.samples, "the new images")
     times, records = [np.tile(now, samples.size // len(now))], samples.size // len(now)
-    variables, masks = recent(fit, new, history, mask, reach)
-    if variables:
-        sources.insert(0, match_each(fit, variables, masks, (), fills=True))
-        times.insert(0, np.tile(_before(sources[0].layout.samples, fit.samples), records))
+    with about_history(reach):
+        variables, masks = recent(fit, new, history, mask, reach)
+        if variables:
+            sources.insert(0, match_each(fit, variables, masks, (), fills=True))
+            times.insert(0, np.tile(_before(sources[0].layout.samples, fit.samples), records))
     record = np.concatenate([np.arange(len(own)) * records // len(own) for own in times])
     every = np.concatenate(times)
     every += record * (np.ptp(every) + 2 * reach + 2)
     order = np.argsort(every, kind="stable")
     return Timeline(sources, order, every[order], np.argsort(order)[-samples.size :])
+
+
+def as_record(history: Any, fit: Layout) -> Any:
+    """A list of earlier images, as a daily loop builds it, is joined along time."""
+    if not isinstance(history, list | tuple) or not history:
+        return history
+    if set(map(type, history)) not in ({xr.DataArray}, {xr.Dataset}):
+        raise TypeError(
+            "history must be a DataArray, a Dataset or a list of either, as in "
+            "apply(today, history=[day1, day2])."
+        )
+    for own in history:
+        for part, variable in zip(
+            fit.parts, variables_for(fit, _observations(own, fit)), strict=True
+        ):
+            check_units(part, variable)
+    time, coords = fit.samples.dims[-1], history[0].coords
+    if time not in (*coords, *history[0].dims):
+        time = next((name for name, own in coords.items() if cf.holds_dates(own)), time)
+    each = [own if time in own.dims else own.expand_dims(time) for own in history]
+    return xr.concat(each, time, coords="different", compat="equals", join="outer")
+
+
+@contextmanager
+def about_history(reach: int) -> Iterator[None]:
+    """The history is read as new images are, so their errors must say which was at fault."""
+    try:
+        yield
+    except (ValueError, TypeError) as error:
+        error.add_note(f"This is about the history, of which the last {reach} steps are read.")
+        raise
 
 
 def recent(

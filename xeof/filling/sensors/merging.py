@@ -1,6 +1,6 @@
 """Several sensors as one field, with the variance of the noise of each of its values."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations
 from numbers import Real
@@ -23,6 +23,8 @@ from xeof.messages import Advice, InputError, Option
 
 SAMPLED_VALUES, RUN = 2**20, 24
 """Noises are estimated on about so many values, in runs of this length along each dimension."""
+AMPLE_PAIRS, AGREEMENT = 400, 2.5
+"""A smaller overlap gives way to neighbouring days, if within so many standard errors of it."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -160,9 +162,13 @@ class Stack:
                 f"noise has units {own.attrs['units']!r}, and the field has "
                 f"{self.data.attrs['units']!r}. Give standard errors in the field's units."
             )
-        lent = [dim for dim in own.dims if dim in self.data.coords and not self.data[dim].ndim]
-        own = align(prepared(own), self.data.expand_dims(lent), "noise").squeeze(lent)
-        own = kept_values(own, []).variable
+        if self.log and units[0] == units[1] and units[0] not in ("", "1"):
+            raise ValueError(
+                f"noise has the field's units, {own.attrs['units']!r}, but under a log it must be "
+                "in natural-log units. That is about its share of each value, as in "
+                "noise=(sd / da).assign_attrs(units='1')."
+            )
+        own = kept_values(align(prepared(own), self.data, "noise"), []).variable
         own = own if self.data.chunks else own.compute()
         if ((own < 0) & self.values.notnull()).any():
             raise ValueError(
@@ -175,6 +181,12 @@ class Stack:
         self, noise: xr.Variable | None, mask: Any, time: Hashable, merges: bool
     ) -> Sensors:
         """Estimate the biases, and the noises that are not stated."""
+        if len(set(self.labels)) < len(self.labels):
+            raise ValueError(
+                f"The sensors are labelled {self.labels}, so a model could not tell them apart. "
+                "Give each its own label, as in "
+                f"da.assign_coords({self.dim}={list(range(len(self.labels)))})."
+            )
         values = self.values if mask is None else self.values.where(mask)
         space = sorted(set(values.dims) - {time, self.dim}, key=str)
         values = values.transpose(self.dim, time, *space)
@@ -216,6 +228,17 @@ class Stack:
         )
 
 
+def refuse_mask_by_sensor(mask: Any, data: Any, dim: Hashable) -> None:
+    """A mask says where the merged field is analysed, and that has no sensors."""
+    for own in mask.values() if isinstance(mask, Mapping) else [mask]:
+        if dim in getattr(named(own, data), "dims", ()):
+            raise ValueError(
+                f"mask has the dimension {dim!r}, but it applies to the merged field. To leave out "
+                "values of single sensors, make them gaps, as in da.where(good). Otherwise give "
+                f"one mask for all, as in mask.any({dim!r})."
+            )
+
+
 def _biases(sensors: Sequence[xr.Variable], orders: dict[Hashable, Array]) -> Array:
     """From values at the same place and time, or failing that, from neighbours."""
     count, mean, variance = np.zeros((3, len(sensors), len(sensors)))
@@ -228,6 +251,11 @@ def _biases(sensors: Sequence[xr.Variable], orders: dict[Hashable, Array]) -> Ar
                 np.isnan(found[[one, other]]).any() and count[one, other] < FEWEST_PAIRS
             ):
                 pair = _compared(sensors[one], sensors[other], dim, orders)
+                if dim is None and FEWEST_PAIRS <= pair[0] < AMPLE_PAIRS:
+                    days = _compared(sensors[one], sensors[other], next(iter(orders)), orders)
+                    error = pair[2] / pair[0]
+                    agrees = (days[1] - pair[1]) ** 2 <= AGREEMENT**2 * error
+                    pair = days if agrees and days[2] < error * days[0] else pair
                 for table, own, sign in zip((count, mean, variance), pair, (1, -1, 1), strict=True):
                     table[one, other], table[other, one] = own, sign * own
         found = biases(count, mean, variance)
