@@ -260,6 +260,12 @@ def test_a_tiny_overlap_does_not_decide_the_bias(sensors):
     np.testing.assert_allclose(found["bias"], [0, BIAS], rtol=0.05)
 
 
+def test_a_sensor_that_the_fit_never_saw_is_not_offered_anothers_label(sensors):
+    model = small(sensors).where(sensors["sensor"] == "infrared").eof.dineof(2, merge="sensor")
+    with pytest.raises(ValueError, match=r"no data of 'microwave'.*fit again with it\.$"):
+        model.apply(small(sensors)[:, 0])
+
+
 def test_sensors_of_one_label_are_refused(sensors):
     with pytest.raises(ValueError, match="its own label"):
         sensors.assign_coords(sensor=["VIIRS", "VIIRS"]).eof.fill(merge="sensor")

@@ -95,8 +95,10 @@ class Sensors:
         for number, own in enumerate(labels):
             if own not in self.labels or (own not in known and stack.of_sensor(number).count()):
                 raise ValueError(
-                    f"The model knows the sensors {known}, and the new data have {own!r}. Label "
-                    f"them alike, as in new.assign_coords({self.dim}={known})."
+                    f"The model knows the sensors {known}, and the fit had no data of {own!r}, so "
+                    "its bias is unknown. Leave it out, or fit again with it."
+                    + (own not in self.labels)
+                    * f" If only its label differs, mend that: new.assign_coords({self.dim}=...)."
                 )
         return list(map(self.labels.index, labels))
 
