@@ -172,7 +172,7 @@ def test_the_solver_approaches_exact_kriging():
     covariance, shape = Covariance(SCALES, weights, 1), (6, 10, 12)
     bases = [_basis((1.0,) * (size - 1)) for size in shape]
     vectors = np.kron(np.kron(bases[0][1], bases[1][1]), bases[2][1]).astype(float)
-    spectrum = covariance.spectrum([values for values, _ in bases], vectors).ravel()
+    spectrum = covariance.spectrum([values for values, _ in bases]).ravel()
     field = vectors @ (np.sqrt(spectrum) * rng.standard_normal(spectrum.size))
     seen = rng.random(field.size) < 0.4
     matrix = vectors * spectrum @ vectors.T

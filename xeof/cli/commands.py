@@ -15,7 +15,7 @@ from xeof.cli.messages import Program
 
 FITTING_OPTIONS = (
     *("n", "log", "log_var", "anomaly", "base_period", "detrend", "standardize", "no_weights"),
-    *("save_model", "min_coverage", "max_gap", "device", "domain"),
+    *("save_model", "min_coverage", "max_gap", "domain"),
 )
 COUPLED, WAVES = ("mca", "cca"), ("hilbert", "extended", "pop")
 OWN_OPTIONS = {
@@ -65,7 +65,6 @@ def main() -> None:
     help="Leave unfilled the gaps longer than this, such as 5 or 10D.",
 )
 @shared.delivering
-@shared.device
 @shared.running
 def fill(paths: Sequence[str], **options: Any) -> None:
     """Fill the gaps in IN.
@@ -94,7 +93,6 @@ def fill(paths: Sequence[str], **options: Any) -> None:
 @shared.analysis
 @shared.preparation
 @shared.filling
-@shared.device
 @shared.running
 def eofs(paths: Sequence[str], method: str | None, **options: Any) -> None:
     """Write the EOFs of IN to OUT.
@@ -103,8 +101,6 @@ def eofs(paths: Sequence[str], method: str | None, **options: Any) -> None:
     """
     if method in ("pca", "lseof", "rseof"):
         refuse(options, FILLING_OPTIONS, f"on {method}")
-    if method not in (None, "pca", "dineof", "classic"):
-        refuse(options, ["device"], f"on {method}")
     if method in (*COUPLED, *WAVES):
         refuse(options, ["bounds", *["clouds"] * (method in COUPLED)], f"on {method}")
     for key, methods in OWN_OPTIONS.items():
@@ -116,7 +112,7 @@ def eofs(paths: Sequence[str], method: str | None, **options: Any) -> None:
     if options["season"] or options["by"]:
         refuse(options, ["clouds"], "with --season or --by")
     job = Job(paths, options)
-    fields, given = job.pair() if method in COUPLED else ([job.data], job.keywords())
+    fields, given = job.pair() if method in COUPLED else ([job.source.data], job.keywords())
     given |= {} if method == "pca" else {"progress": job.progress}
     given |= {key: options[key] for key in ("n_pcs", "padding", "lags") if options[key]}
     given |= {"padding": None} if options["padding"] == "none" else {}

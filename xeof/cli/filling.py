@@ -42,7 +42,7 @@ def run_fill(paths: Sequence[str], options: dict[str, Any]) -> None:
         helpers |= {} if source.merge is None else {"merge": source.merge}
         domain: Any = everywhere or source.domain or None
         result = xeof.fill(
-            job.data,
+            job.fitted.data,
             options["n"],
             domain=domain,
             **helpers,

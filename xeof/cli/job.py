@@ -17,7 +17,6 @@ from xeof.files import (
     Input,
     check_outputs,
     is_filled,
-    need_gpu,
     read_clouds,
     read_input,
     replacing,
@@ -44,8 +43,6 @@ class Job:
     ) -> None:
         if writes and len(paths) < 2:
             raise click.UsageError("Give an input and an output, as in sst.nc out.nc.")
-        if options.get("device") and options["scheduler"]:
-            refuse(options, ["device"], "with --scheduler")
         self.context, self.options = click.get_current_context(), options
         inputs = paths[:-1] if writes else paths
         self.output = Path(paths[-1]).expanduser() if writes else None
@@ -72,20 +69,13 @@ class Job:
             from distributed import Client
 
             self.context.with_resource(Client(options["scheduler"], timeout=CONNECT_SECONDS))
-        self.inputs, self.on_gpu = inputs, options.get("device") == "cuda"
-        if self.on_gpu:
-            need_gpu()
+        self.inputs = inputs
         reading |= {"var": options["var"], "mask": options["mask"]}
         if options.get("history") and self.model is None:
             both = with_history(inputs, options["history"], **self.choices(**reading))
         else:
             both = (self.read(inputs, model=self.model, **reading),) * 2
         self.reading, (self.source, self.fitted) = reading, both
-
-    @property
-    def data(self) -> Any:
-        """The input, after any history, where it is to be fitted."""
-        return self.fitted.on_gpu() if self.on_gpu else self.fitted.data
 
     @property
     def progress(self) -> bool | None:

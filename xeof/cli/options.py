@@ -216,12 +216,6 @@ delivering = _together(
     option("--pack", is_flag=True, help="Store the fields and their errors as scaled integers."),
 )
 
-device = option(
-    "--device",
-    type=click.Choice(["cpu", "cuda"]),
-    help="Where to fit. By default cpu. cuda is an NVIDIA GPU, and needs CuPy.",
-)
-
 running = _together(
     option("--plot", type=PATH, metavar="FILE", help="Save a figure, such as a .png or .pdf."),
     option("--overwrite", is_flag=True, help="Replace outputs that exist. Never an input."),

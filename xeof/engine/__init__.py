@@ -1,9 +1,8 @@
-"""Run kernels in memory, through scratch files, on a cluster or on a GPU."""
+"""Run kernels in memory, through scratch files or on a cluster."""
 
 from xeof.engine.blending import blend, total
 from xeof.engine.blocks import Blocks
 from xeof.engine.chunks import is_lazy, passed_through, streaming_chunks
-from xeof.engine.device import beside, column_dots, column_extreme, on_device, portable, to_host
 from xeof.engine.evaluation import evaluate, rechunk
 from xeof.engine.holding import hold
 from xeof.engine.kernels import Array, Partial, PerCell, PerSample, PerValue
@@ -16,20 +15,14 @@ __all__ = [
     "PerCell",
     "PerSample",
     "PerValue",
-    "beside",
     "blend",
-    "column_dots",
-    "column_extreme",
     "evaluate",
     "hold",
     "is_lazy",
-    "on_device",
     "passed_through",
-    "portable",
     "rechunk",
     "single_threaded_blas",
     "streaming_chunks",
     "thread_map",
-    "to_host",
     "total",
 ]

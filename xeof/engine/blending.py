@@ -14,12 +14,10 @@ from typing import Any
 import numpy as np
 
 from xeof.engine.chunks import Chunks, Region, edges_of, from_regions, is_lazy, largest
-from xeof.engine.device import is_portable, on_device, to_device, to_host
 from xeof.engine.groups import blend_groups, total_of_groups
 from xeof.engine.kernels import Array, Kernel, Operands, PerCell, PerValue, marked
 from xeof.engine.resources import local_threads, place_for
 from xeof.engine.scratch import Mosaic, spill
-from xeof.engine.stacks import blend_stacks
 from xeof.engine.threads import thread_map
 from xeof.engine.tiles import Key, Tiles, Window, run_tile, taper
 from xeof.engine.transpose import pieces_of
@@ -31,13 +29,8 @@ COPIES_OF_A_TILE = 3
 def blend(tiles: Tiles, kernel: Kernel, operands: Operands, chunks: Chunks | None = None) -> Any:
     """The blended float32 results: on dask with `chunks`, by default those of a lazy operand.
 
-    If they are too large for memory, the work is done now and they are read from scratch. If a
-    field is on a GPU, so are they.
+    If they are too large for memory, the work is done now and they are read from scratch.
     """
-    if any(map(on_device, marked(operands, PerValue).values())):
-        if is_portable(kernel):
-            return blend_stacks(tiles, kernel, operands)
-        return to_device(blend(tiles, kernel, to_host(operands)))
     kernel, chunks = partial(_tapered, kernel), chunks or _chunks(operands)
     if chunks is not None:
         lazily = _blend_in_scratch if _spills(tiles, operands) else blend_groups

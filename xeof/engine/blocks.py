@@ -1,4 +1,4 @@
-"""A (sample x cell) matrix as blocks of cells, in memory, on disk, on a cluster or on a GPU."""
+"""A (sample x cell) matrix held as blocks of cells, in memory, on disk or on a cluster."""
 
 import dataclasses
 import math
@@ -12,7 +12,6 @@ import numpy as np
 
 import xeof.engine.cluster as cluster
 from xeof.engine.chunks import Chunks, Region, edges_of, gather, is_lazy, regions_of, slab_chunks
-from xeof.engine.device import is_portable, on_device, portable, to_device, to_host
 from xeof.engine.kernels import (
     Array,
     Kernel,
@@ -25,7 +24,6 @@ from xeof.engine.kernels import (
     even_ranges,
     marked,
     run_program,
-    slices_of,
 )
 from xeof.engine.resources import cluster_client, local_threads, place_for
 from xeof.engine.scratch import Mosaic, spill
@@ -84,17 +82,17 @@ class Blocks:
     def load(
         cls, kernel: Kernel, fields: Sequence[Any], n_sample_axes: int
     ) -> tuple[Blocks, Partial]:
-        """Read NumPy, dask or CuPy arrays of one shape, (*sample, *space), exactly once.
+        """Read NumPy or dask arrays of one shape, (*sample, *space), exactly once.
 
         `kernel(*matrices)` gets the same cells of each field. It returns the block to keep, which
-        may have fewer cells, and a `Partial`. Blocks on a GPU stay there. Others stay on the
-        cluster if there is one, else in memory if they fit, else in scratch storage.
+        may have fewer cells, and a `Partial`. Blocks stay on the cluster if there is one, else in
+        memory if they fit, else in scratch storage.
         """
         n_samples = math.prod(fields[0].shape[:n_sample_axes])
         read, lazy = partial(_load, kernel, n_samples), is_lazy(fields[0])
         place = place_for(sum(field.nbytes for field in fields)) if lazy else "memory"
         task_bytes = SCRATCH_BLOCK_VALUES * fields[0].itemsize * (place == "scratch")
-        threads = local_threads(task_bytes) if lazy else 1 if on_device(fields[0]) else None
+        threads = local_threads(task_bytes) if lazy else None
         client = cluster_client() if place == "cluster" else None
         if place == "memory":
             parts, reports = _load_in_memory(read, list(map(gather, fields)), n_samples, threads)
@@ -126,10 +124,6 @@ class Blocks:
 
     def map(self, kernel: Kernel, /, **operands: Any) -> Partial:
         """Run a kernel on every block, in one round trip, and reduce in a fixed order."""
-        return to_host(self.map_in_place(kernel, **operands))
-
-    def map_in_place(self, kernel: Kernel, /, **operands: Any) -> Partial:
-        """`map`, but `cells` that a GPU made stay there."""
         per_cell: list[Any] = []
 
         def bind(operand: Any) -> Any:
@@ -140,12 +134,6 @@ class Blocks:
 
         steps = self.then(kernel, **operands).steps
         program = [(step, {k: bind(v) for k, v in given.items()}) for step, given in steps]
-        if not any(map(on_device, self.parts)):
-            per_cell = to_host(per_cell)
-        elif all(is_portable(step) for step, _ in steps):
-            per_cell, program = to_device((per_cell, program))
-        else:
-            return self._on_host().map(kernel, **operands)
         ranges = [slice(*ends) for ends in pairwise(accumulate(self.widths, initial=0))]
         if self.client:
             lasting = sum(len(marked(given, PerCell)) for _, given in self.steps)
@@ -159,12 +147,6 @@ class Blocks:
 
         jobs = list(zip(self.parts, ranges, strict=True))
         return combine(thread_map(run, jobs, self.threads))
-
-    def _on_host(self) -> Blocks:
-        """A copy in memory, for kernels that are not portable."""
-        return replace(
-            Blocks.join([Blocks.split(to_host(p)) for p in self.parts]), steps=self.steps
-        )
 
     def take(self, cells: Array) -> Array:
         """Bring the columns `cells`, which are distinct, into memory, in the order given."""
@@ -187,7 +169,6 @@ def scratch_slabs(shape: tuple[int, ...], n_sample_axes: int) -> Chunks:
     return slab_chunks(shape, n_sample_axes, SCRATCH_BLOCK_VALUES)
 
 
-@portable
 def _take(block: Array, chosen: Array) -> Partial:
     return Partial(cells=(block[:, chosen].T,))
 
@@ -195,15 +176,14 @@ def _take(block: Array, chosen: Array) -> Partial:
 def _load(kernel: Kernel, n_samples: int, *fields: Array) -> tuple[Array, tuple[int, Partial]]:
     with single_threaded_blas():
         block, report = kernel(*(field.reshape(n_samples, -1) for field in fields))
-    return block, (block.shape[1], to_host(report))
+    return block, (block.shape[1], report)
 
 
 def _load_in_memory(
     read: Kernel, fields: Sequence[Any], n_samples: int, threads: int | None
 ) -> tuple[Any, ...]:
-    matrices = [field.reshape(n_samples, -1) for field in fields]
-    first = matrices[0]
-    ranges = slices_of(first) if on_device(first) else thread_ranges(*first.shape)
+    matrices = [np.asarray(field).reshape(n_samples, -1) for field in fields]
+    ranges = thread_ranges(*matrices[0].shape)
     loaded = thread_map(lambda cells: read(*(m[:, cells] for m in matrices)), ranges, threads)
     return tuple(zip(*loaded, strict=True))
 

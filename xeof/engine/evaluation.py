@@ -1,4 +1,4 @@
-"""Build an array as large as the field: at once in memory or on a GPU, lazily on dask."""
+"""Build an array as large as the field: at once in memory, lazily on dask."""
 
 import math
 import uuid
@@ -13,7 +13,6 @@ from numpy.typing import DTypeLike
 from xeof.engine.blocks import thread_ranges
 from xeof.engine.carrying import carried
 from xeof.engine.chunks import Chunks, Region
-from xeof.engine.device import cupy, is_portable, to_device, to_host
 from xeof.engine.kernels import (
     Array,
     Kernel,
@@ -21,7 +20,8 @@ from xeof.engine.kernels import (
     PerCell,
     PerSample,
     PerValue,
-    slices_of,
+    count_slices,
+    even_ranges,
 )
 from xeof.engine.resources import place_for
 from xeof.engine.scratch import through_scratch
@@ -37,24 +37,18 @@ def evaluate(
     axes: tuple[int, int],
     dtype: DTypeLike,
     chunks: Chunks | None,
-    device: bool = False,
 ) -> Any:
     """`kernel(**operands)` as a (*sample, *space) array, with `axes` of each of those two kinds.
 
     The kernel treats each cell on its own, and sees each kind flattened to one axis. With `chunks`
-    the result is a dask array that has them, and with `device` it is on the GPU.
+    the result is a dask array that has them.
     """
     own = {name: operand for name, operand in operands.items() if type(operand) in MARKS}
-    there = device and is_portable(kernel)
     kernel = partial(kernel, **{name: operands[name] for name in operands.keys() - own})
     marks = {name: type(operand) for name, operand in own.items()}
-    if there:
-        arrays = (to_device(operand.values) for operand in own.values())
-        return _evaluate(kernel, marks, axes, dtype, None, *arrays)
     if chunks is None:
-        arrays = (np.asarray(to_host(operand.values)) for operand in own.values())
-        values = _evaluate(kernel, marks, axes, dtype, thread_map, *arrays)
-        return to_device(values) if device else values
+        arrays = (np.asarray(operand.values) for operand in own.values())
+        return _evaluate(kernel, marks, axes, dtype, thread_map, *arrays)
     return _on_dask(partial(_evaluate, kernel, marks, axes, dtype, map), own, axes, dtype, chunks)
 
 
@@ -116,13 +110,12 @@ def _evaluate(
     mapper: Any,
     *arrays: Array,
 ) -> Array:
-    """`mapper` runs the blocks of cells. With none they run on the GPU."""
     named, sizes = dict(zip(marks, arrays, strict=True)), dict[int, int]()
     for name, array in named.items():
         sizes.update(zip(_axes_of(marks[name], axes), array.shape, strict=False))
     shape = [sizes[axis] for axis in range(sum(axes))]
     n_samples, n_cells = math.prod(shape[: axes[0]]), math.prod(shape[axes[0] :])
-    out = (np if mapper else cupy()).empty((n_samples, n_cells), dtype)
+    out = np.empty((n_samples, n_cells), dtype)
     if out.size == 0:
         return out.reshape(shape)
     leading = {PerSample: (n_samples,), PerCell: (n_cells,), PerValue: out.shape}
@@ -131,14 +124,12 @@ def _evaluate(
         named[name] = array.reshape(*leading[marks[name]], *trailing)
 
     def write(block: slice) -> None:
-        for piece in slices_of(out[:, block]):
+        width = block.stop - block.start
+        for piece in even_ranges(width, count_slices(n_samples, width)):
             cells = slice(block.start + piece.start, block.start + piece.stop)
             cut: Any = {PerSample: ..., PerCell: cells, PerValue: np.s_[:, cells]}
             out[:, cells] = kernel(**{name: a[cut[marks[name]]] for name, a in named.items()})
 
     with single_threaded_blas():
-        if mapper:
-            list(mapper(write, thread_ranges(n_samples, n_cells)))
-        else:
-            write(slice(0, n_cells))
+        list(mapper(write, thread_ranges(n_samples, n_cells)))
     return out.reshape(shape)

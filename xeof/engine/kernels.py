@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from xeof.engine.device import count_device_slices, on_device, to_host
 from xeof.engine.threads import single_threaded_blas
 
 Array = np.ndarray[Any, Any]
@@ -72,22 +71,16 @@ def count_slices(n_samples: int, n_cells: int) -> int:
     return max(1, -(-n_cells // width))
 
 
-def slices_of(block: Array) -> list[slice]:
-    """The ranges of a block's cells that a kernel takes at once."""
-    count = count_device_slices if on_device(block) else count_slices
-    return even_ranges(block.shape[1], count(*block.shape))
-
-
 def combine(partials: Iterable[Partial]) -> Partial:
-    """Reduce partial results in the order given. The sums come to the host."""
+    """Reduce partial results in the order given."""
     sums: list[Any] = []
     cells: list[tuple[Array, ...]] = []
     for partial in partials:
         if cells:
-            for index, term in enumerate(to_host(partial.sums)):
+            for index, term in enumerate(partial.sums):
                 sums[index] += term
         else:
-            sums = [np.array(term, dtype=np.float64) for term in to_host(partial.sums)]
+            sums = [np.array(term, dtype=np.float64) for term in partial.sums]
         cells.append(partial.cells)
     return Partial(tuple(sums), tuple(np.concatenate(parts) for parts in zip(*cells, strict=True)))
 
@@ -103,4 +96,4 @@ def run_program(block: Array, program: Program, per_cell: Sequence[Any]) -> Part
         return value
 
     with single_threaded_blas():
-        return combine(map(run_slice, slices_of(block)))
+        return combine(map(run_slice, even_ranges(block.shape[1], count_slices(*block.shape))))

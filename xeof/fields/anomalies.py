@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from xeof.engine import Array, Blocks, PerCell, portable
+from xeof.engine import Array, Blocks, PerCell
 from xeof.fields.baseline import Baseline, Design
 from xeof.fields.labels import Maps, SomeMaps, unused
 from xeof.fields.layout import Layout, Part
@@ -210,7 +210,6 @@ class Anomalies:
         return self.baseline.anomalies(self.values, self.scale)
 
 
-@portable
 def _divide(block: Array, scale: Array) -> Array:
     return block / scale
 

@@ -6,17 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from xeof.engine import (
-    Array,
-    Blocks,
-    Partial,
-    PerCell,
-    beside,
-    column_dots,
-    column_extreme,
-    portable,
-    to_host,
-)
+from xeof.engine import Array, Blocks, Partial, PerCell
 from xeof.linalg.masked import pair_products, split_gaps, unpack
 
 HARMONICS = 3
@@ -147,14 +137,13 @@ class Design:
         return self.matrix @ self.coefficients(values).T
 
 
-@portable
 def _fit_block(block: Array, sets: Sequence[tuple[Terms, Array]], choice: Array) -> Partial:
     if len(sets) == 1:
         return _fit_terms(block, *sets[0])
-    coefficients, spread = [], np.empty_like(choice, np.float64)
+    coefficients, spread = [], np.empty(len(choice))
     for number, (terms, matrix) in enumerate(sets):
         own = choice == number
-        coefficients.append(np.zeros_like(spread, shape=(len(choice), matrix.shape[1])))
+        coefficients.append(np.zeros((len(choice), matrix.shape[1])))
         coefficients[-1][own], spread[own] = _fit_terms(block[:, own], terms, matrix).cells
     return Partial(cells=(np.hstack(coefficients), spread))
 
@@ -168,16 +157,16 @@ def _fit_terms(block: Array, terms: Terms, design: Array) -> Partial:
     plain = terms.is_mean and terms.base is None and terms.center
     # Sums about one of the cell's own values lose no digits, and leave a constant cell exactly 0.
     if plain and len(block) and not np.isnan(block).any():
-        origin, count = block[0], np.full_like(block[0], len(block), np.float64)
+        origin, count = block[0], np.full(block.shape[1], float(len(block)))
         values = np.subtract(block, origin, dtype=np.float64)
     else:
-        origin = column_extreme(np.fmax, block)
+        origin = np.fmax.reduce(block, axis=0)
         values, seen = split_gaps(block - origin)
         count = np.maximum(seen.sum(axis=0), 1).astype(np.float64)
         values = values.astype(np.float64, copy=False)
-    squares = column_dots(values, values)
+    squares = np.einsum("ts,ts->s", values, values)
     if plain:
-        mean = beside(np.ones(len(values)), values) @ values / count
+        mean = np.ones(len(values)) @ values / count
         left = np.maximum(squares - count * mean**2, 0)
         return Partial(cells=((mean + origin)[:, None], _spread(left, count)))
 
@@ -187,9 +176,9 @@ def _fit_terms(block: Array, terms: Terms, design: Array) -> Partial:
     if terms.elapsed is not None:
         elapsed = terms.elapsed[:, None] * seen
         within = elapsed - _group_means(elapsed, seen, groups, terms.waves)[terms.season] * seen
-        leverage = column_dots(within, within)
+        leverage = np.einsum("ts,ts->s", within, within)
         leverage[leverage <= 1e-12 * np.abs(terms.elapsed).max() ** 2] = np.inf
-        slopes.append(column_dots(within, values) / leverage)
+        slopes.append(np.einsum("ts,ts->s", within, values) / leverage)
         values = values - elapsed * slopes[0]
 
     if terms.n_seasons == 1 and terms.base is None and not terms.center:
@@ -204,7 +193,7 @@ def _fit_terms(block: Array, terms: Terms, design: Array) -> Partial:
             means = means + (values - means[terms.season] * seen).sum(axis=0) / count
     values = values - means[terms.season] * seen
     coefficients = np.vstack([means + origin, *slopes]).T
-    left = column_dots(values, values)
+    left = np.einsum("ts,ts->s", values, values)
     # What an exact fit leaves is rounding.
     return Partial(cells=(coefficients, _spread(left * (left > 1e-22 * squares), count)))
 
@@ -219,10 +208,8 @@ def _group_means(values: Array, seen: Array, groups: Array, waves: Array | None)
     means = groups.T @ values / np.maximum(count, 1)
     if waves is not None:
         means, count = _smoothed(means, count, waves)
-    return means if count.all() else beside(_interpolated(*to_host((means, count))), values)
-
-
-def _interpolated(means: Array, count: Array) -> Array:
+    if count.all():
+        return means
     size = len(count)
     position = np.arange(-size, 2 * size)[:, None]
     known = np.tile(count > 0, (3, 1))
@@ -242,18 +229,15 @@ def _smoothed(means: Array, count: Array, waves: Array) -> tuple[Array, Array]:
     size, width = waves.shape
     normal = unpack(pair_products(waves.T) @ count, width)
     # The ridge only picks among fits that are equally good.
-    normal += beside(1e-12 * np.eye(width), count) * (1 + count.sum(axis=0))[:, None, None]
+    normal += 1e-12 * np.eye(width) * (1 + count.sum(axis=0))[:, None, None]
     amplitudes = np.linalg.solve(normal, ((means * count).T @ waves)[..., None])[..., 0]
     apart = np.abs(np.arange(size)[:, None] - np.arange(size))
-    near = np.minimum(apart, size - apart) <= NEAR * size
-    return waves @ amplitudes.T, beside(near, count) @ count
+    return waves @ amplitudes.T, (np.minimum(apart, size - apart) <= NEAR * size) @ count
 
 
-@portable
 def _remove(block: Array, design: Array, coefficients: Array, factor: Array, dtype: type) -> Array:
     working = np.promote_types(block.dtype, dtype)
     baseline = coefficients.T if design.shape[1] == 1 else design @ coefficients.T
-    anomalies = np.empty_like(block, working, order="C")
-    np.subtract(block, baseline.astype(working, copy=False), out=anomalies, dtype=working)
+    anomalies = np.subtract(block, baseline.astype(working, copy=False), dtype=working, order="C")
     anomalies *= factor.astype(working)
     return anomalies.astype(dtype, copy=False)

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xeof.engine import Array, Blocks, Partial, portable
+from xeof.engine import Array, Blocks, Partial
 from xeof.fields.cf import matches, rules
 
 MOST_CODES, MOST_CODES_PAST_A_LIMIT = 8, 64
@@ -135,12 +135,11 @@ def _looks_made_up(value: float) -> bool:
 
 
 def _ends(distinct: Array, of: Array | None = None) -> Array:
-    known, most = int(np.count_nonzero(distinct == distinct)), MOST_CODES_PAST_A_LIMIT + 16
+    known, most = np.count_nonzero(distinct == distinct), MOST_CODES_PAST_A_LIMIT + 16
     kept = np.r_[: min(most, known), max(most, known - most) : known]
     return (distinct if of is None else of)[kept]
 
 
-@portable
 def _tails_of_block(block: Array) -> Partial:
     values, counts = np.unique(block[block == block], return_counts=True)
     return Partial(cells=(_ends(values), _ends(values, counts)))

@@ -10,7 +10,6 @@ import xarray as xr
 
 from xeof.engine import Array
 from xeof.fields import cf
-from xeof.fields.devices import readable
 
 Placing = dict[Hashable, tuple[Hashable, Array]]
 """For each dimension of a grid: its name in other data, and where the grid's labels are there."""
@@ -86,7 +85,6 @@ def place(
         )
 
     placing: Placing = {}
-    other = readable(other)
     for dim in dims:
         own = dim if dim in other.dims else _namesake(other, like[dim])
         if own is None and exact and like.sizes[dim] == 1:

@@ -4,7 +4,7 @@ Each field then carries its own dates, geometry and quality, however it is selec
 """
 
 from collections.abc import Hashable, Sequence
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -14,7 +14,6 @@ from xeof.fields.cf import dates, rules
 from xeof.fields.cf.layouts import one_version, unragged
 from xeof.fields.cf.quality import graders
 from xeof.fields.cf.variables import described_by
-from xeof.fields.devices import readable
 from xeof.fields.weights import from_bounds
 from xeof.keywords import Dims
 from xeof.parameters import Data
@@ -29,7 +28,6 @@ def interpret(data: Data, dim: Dims) -> tuple[Data, tuple[Hashable, ...]]:
 
 def reshaped(data: Data) -> Data:
     """With one place for each time and cell, and with its dates among its coordinates."""
-    data = cast(Data, readable(data))
     return one_version(data if isinstance(data, xr.DataArray) else with_dates(unragged(data)))
 
 

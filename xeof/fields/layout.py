@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from xeof.engine import Array, PerCell, PerSample, PerValue, evaluate, portable, to_host
-from xeof.engine.device import to_device
+from xeof.engine import Array, PerCell, PerSample, PerValue, evaluate
 from xeof.engine.kernels import Kernel, marked
 from xeof.fields.cf.directions import Direction
 from xeof.fields.cf.limits import Possible
@@ -41,8 +40,6 @@ class Part:
     """What estimates are held to. Files of format 1 do not say."""
     direction: Direction | None = None
     """If the variable is one. All else here then describes its unit vectors."""
-    device: bool = False
-    """Whether arrays as large as the field lie on a GPU. No map that a record holds does."""
 
     @property
     def cells(self) -> slice:
@@ -67,13 +64,9 @@ class Part:
     def scatter(self, columns: Array, fill: Any = np.nan, dtype: Any = None) -> Array:
         """This variable's rows of a (cell, ...) array, as (*space, ...)."""
         own = columns[self.cells]
-        shape = (math.prod(self.space.values()), *own.shape[1:])
-        if len(own) == shape[0]:
-            full = own.astype(dtype or self.dtype, order="C")
-        else:
-            full = np.full_like(own, fill, dtype or self.dtype, order="C", shape=shape)
-            full[self.valid] = own
-        return to_host(full).reshape((*self.space.values(), *own.shape[1:]))
+        full = np.full((math.prod(self.space.values()), *own.shape[1:]), fill, dtype or self.dtype)
+        full[self.valid] = own
+        return full.reshape((*self.space.values(), *own.shape[1:]))
 
     def map(
         self, columns: Array, dims: Sequence[str], long_name: str, units: str | None = "{}"
@@ -82,14 +75,9 @@ class Part:
         attrs = self.described(long_name, units)
         return xr.Variable((*self.space, *dims), self.scatter(columns), attrs).transpose(*dims, ...)
 
-    def placed(self, values: Any) -> Any:
-        """An array where this variable's fields lie."""
-        return to_device(values) if self.device else values
-
-    def gather(self, maps: xr.DataArray | xr.Variable, placed: bool = False) -> Array:
+    def gather(self, maps: xr.DataArray | xr.Variable) -> Array:
         """An array along the space dimensions as (valid cell, ...)."""
         values = maps.transpose(*self.space, ...).values
-        values = self.placed(values) if placed else values
         size = math.prod(self.space.values())
         return values.reshape(size, *values.shape[len(self.space) :])[self.valid]
 
@@ -110,7 +98,7 @@ class Part:
         for name, variable in marked(operands, PerValue).items():
             operands[name] = PerValue(variable.transpose(*sizes).data)
         axes = len(samples), len(self.space)
-        values = evaluate(kernel, operands, axes, dtype or self.dtype, chunks, self.device)
+        values = evaluate(kernel, operands, axes, dtype or self.dtype, chunks)
         return xr.Variable(list(sizes), values).transpose(..., *self.dims, missing_dims="ignore")
 
     def expand(
@@ -182,9 +170,9 @@ class Layout(Labels):
         values = self.samples.unsort(rows).astype(self.dtype)
         return xr.Variable((*self.samples.dims, *dims), values, attrs)
 
-    def columns(self, maps: Maps, dtype: Any = np.float64, placed: bool = False) -> Array:
+    def columns(self, maps: Maps, dtype: Any = np.float64) -> Array:
         """The inverse of `maps`."""
-        own = [part.gather(maps[part.number], placed) for part in self.parts]
+        own = [part.gather(maps[part.number]) for part in self.parts]
         return np.concatenate(own, dtype=dtype)
 
     def flags(self, marks: Array, cells: Array, long_name: str) -> Maps:
@@ -204,15 +192,13 @@ class Layout(Labels):
         return "1" if (scale != 1).any() else own.pop() if len(own) == 1 else None
 
 
-@portable
 def _product(series: Array, maps: Array, undo_log: bool) -> Array:
     product = series @ maps.T
     return np.exp(product) if undo_log else product
 
 
-@portable
 def _flags(marks: Array, column: Array) -> Array:
-    flags = np.zeros_like(marks, bool, shape=(len(marks), len(column)), order="C")
+    flags = np.zeros((len(marks), len(column)), dtype=bool)
     known = np.flatnonzero(column >= 0)
     flags[:, known] = marks[:, column[known]]
     return flags

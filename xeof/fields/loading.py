@@ -9,24 +9,13 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from xeof.engine import (
-    Array,
-    Blocks,
-    Partial,
-    beside,
-    column_dots,
-    column_extreme,
-    is_lazy,
-    streaming_chunks,
-)
-from xeof.engine.device import need_room
+from xeof.engine import Array, Blocks, Partial, is_lazy, streaming_chunks
 from xeof.fields import cf, grid
 from xeof.fields.cf.directions import COMPONENTS, Direction, full_turn
 from xeof.fields.cf.layouts import refuse_ragged
 from xeof.fields.cf.limits import Possible
 from xeof.fields.cf.quality import FAILED, is_among, rejections
 from xeof.fields.codes import Tails, probe
-from xeof.fields.devices import is_on_device, next_to, resident, sent
 from xeof.fields.interpreting import interpret, own_coords
 from xeof.fields.labels import unused
 from xeof.fields.layout import Layout, Part
@@ -38,7 +27,6 @@ from xeof.fields.samples import Samples
 from xeof.fields.values import (
     codes_in,
     decoded,
-    is_plain,
     kept_where,
     label,
     valid_range,
@@ -47,9 +35,6 @@ from xeof.fields.values import (
 from xeof.fields.weights import cell_areas, normalized
 from xeof.keywords import Dims, LoadKeywords, by_variable
 from xeof.parameters import Data
-
-DEVICE_COPIES = {False: 2, True: 8}
-"""By whether a method fills: how many arrays of the field's size it makes on a GPU."""
 
 
 @dataclass(frozen=True)
@@ -160,17 +145,14 @@ def variables_of(data: Data, dim: Dims) -> tuple[list[xr.DataArray], tuple[Hasha
     return [data[name] for name in names], dims, data
 
 
-def load_field(
-    data: Data, keywords: LoadKeywords, fewest: int = 2, fills: bool = False, portable: bool = False
-) -> Field:
+def load_field(data: Data, keywords: LoadKeywords, fewest: int = 2, fills: bool = False) -> Field:
     """The data as a matrix, or their seasonal means if `season` is given.
 
     For a method that `fills`, the sources are copies of any lazy data, since its result has them,
-    and directions become unit vectors. Data on a GPU stay there for one that is `portable`.
+    and directions become unit vectors.
     """
-    device = portable and is_on_device(data)
     if is_dict(data) and keywords.get("season"):
-        data, keywords = _each_in_season(data, keywords, fills)
+        return load_field(*_each_in_season(data, keywords, fills), fewest, fills)
     data = merged(data, keywords.get("dim"))
     given = for_merged(keywords, data)
     if given.get("by") is not None:
@@ -179,7 +161,7 @@ def load_field(
         _, dims, data = variables_of(data, given.get("dim"))
         data = in_season(data, Samples.of(data, dims).dims[-1], given["season"], given, fills)
         given = given | {"dim": dims, "mask": None}
-    return _load_field(data, given, fewest, fills, device)
+    return _load_field(data, given, fewest, fills)
 
 
 def _each_in_season(fields: Any, keywords: Any, fills: bool) -> tuple[Any, Any]:
@@ -201,9 +183,7 @@ def in_season(data: Data, time: Hashable, season: str, keywords: Any, fills: boo
     return seasonal_means(field.data, field.layout, field.values, field.per_sample > 0, season)
 
 
-def _load_field(
-    data: Data, keywords: Any, fewest: int, fills: bool = False, device: bool = False
-) -> Field:
+def _load_field(data: Data, keywords: Any, fewest: int, fills: bool = False) -> Field:
     """Read the data once, with no weights unless they are asked for. Dask arrays stay lazy."""
     variables, dims, data = variables_of(data, keywords.get("dim"))
     samples = Samples.of(data, dims)
@@ -224,16 +204,11 @@ def _load_field(
     keeps = fills and not keywords.get("season")
     coords: xr.Dataset = own_coords(data)
     component = unused("component", {*data.dims, *coords.variables, *names})
-    if device:
-        need_room(
-            sum(v.size * (4 if v.dtype == "f4" else 8) for v in variables), DEVICE_COPIES[fills]
-        )
     readings, areas, whole, comments = [], [], [], []
     for number, variable in enumerate(variables):
         space = {dim: size for dim, size in variable.sizes.items() if dim not in dims}
         log, own = transforms[number] == "log", masks[number]
-        screen = _screened_on_device if device else screened
-        variable, dropped = screen(variable) if variable.size else (variable, {})
+        variable, dropped = screened(variable) if variable.size else (variable, {})
         variable = kept_values(variable, samples.dims) if keeps else variable
         reading = read(variable, own, samples, log) if variable.size else None
         if reading is None or not reading.count.any():
@@ -278,7 +253,6 @@ def _load_field(
                 dropped={str(name): count for name, count in counts.items() if count},
                 possible=None if direction else possible,
                 direction=direction,
-                device=device,
             )
         )
         readings.append(reading)
@@ -329,15 +303,6 @@ def screened(variable: xr.DataArray) -> tuple[xr.DataArray, dict[str, xr.Variabl
     return variable.drop_vars(quality), dropped
 
 
-def _screened_on_device(variable: xr.DataArray) -> tuple[xr.DataArray, dict[str, xr.Variable]]:
-    """Values that need neither decoding nor screening never leave the GPU."""
-    values = resident(variable)
-    if values is not None and is_plain(variable) and not rejections(variable):
-        return decoded(variable.copy(deep=False, data=values)), {}
-    variable, dropped = screened(variable)
-    return sent(variable), dropped
-
-
 def _decoded(variable: xr.DataArray) -> xr.DataArray:
     """One that is still in its file gets chunks if it is too large."""
     stored = variable.encoding.get("preferred_chunks", {})
@@ -375,11 +340,7 @@ def read(
     if not codes.size:
         return Reading(source, blocks, count, (float(probed[0]), float(probed[-1])))
     clean = read(
-        kept_where(variable, ~is_among(variable.variable, beside(codes, variable.data))),
-        mask,
-        samples,
-        log,
-        cells,
+        kept_where(variable, ~is_among(variable.variable, codes)), mask, samples, log, cells
     )
     return replace(clean, n_codes=clean.n_codes + n_codes)
 
@@ -420,7 +381,7 @@ def masks_of(
 
 
 def masked(given: xr.Variable, mask: xr.Variable | None) -> xr.Variable:
-    return given if mask is None else given.where(next_to(mask, given)).transpose(*given.dims)
+    return given if mask is None else given.where(mask).transpose(*given.dims)
 
 
 def named(option: Any, data: xr.DataArray | xr.Dataset) -> Any:
@@ -436,7 +397,7 @@ def boolean(flags: Any, like: xr.DataArray, keyword: str) -> xr.Variable:
             f"{keyword} must be a boolean DataArray, not {flags!r:.40}, as in "
             f"{keyword}=ds['sea'] == 1."
         )
-    aligned = _plain(grid.align(flags, like, keyword)).variable
+    aligned = grid.align(_plain(flags), like, keyword).variable
     if aligned.dtype == bool:
         return aligned
     # A mask that was packed is only nearly 0 and 1.
@@ -451,9 +412,8 @@ def boolean(flags: Any, like: xr.DataArray, keyword: str) -> xr.Variable:
 
 def _plain(array: xr.DataArray) -> xr.DataArray:
     """Arrays of other libraries, such as pint's or sparse's, become NumPy's."""
-    values = array.data
-    known = is_lazy(values) or isinstance(values, np.ndarray)
-    return array.copy(deep=False, data=values if known else array.to_numpy())
+    known = is_lazy(array.data) or isinstance(array.data, np.ndarray)
+    return array if known else array.copy(data=array.to_numpy())
 
 
 @dataclass(frozen=True, eq=False)
@@ -470,12 +430,9 @@ class _Load:
             block = block[self.order]
         seen = (block == block).view(np.uint8)
         count, per_sample = (seen.sum(axis=axis, dtype=np.int32) for axis in (0, 1))
-        lows, highs = column_extreme(np.fmin, block), column_extreme(np.fmax, block)
+        lows, highs = np.fmin.reduce(block, axis=0), np.fmax.reduce(block, axis=0)
         varies = lows < highs
-        ends = np.array(
-            [float(lows[varies].min()), float(highs[varies].max())] if varies.any() else [],
-            lows.dtype,
-        )
+        ends = np.array([lows[varies].min(), highs[varies].max()] if varies.any() else [])
         extremes = probe(block, lows, highs), ends
         if wanted is None and not count.all():
             block = block.compress(count > 0, axis=1)
@@ -488,6 +445,6 @@ class _Load:
 
 def _checksums(block: Array) -> Array:
     """Exact sums of each cell's bits, weighted by row, so they are the same however it is cut."""
-    block = block if block.strides[1] == block.itemsize else block.copy(order="C")
+    block = block if block.strides[1] == block.itemsize else np.ascontiguousarray(block)
     weights = np.random.default_rng(0).integers(2**63, size=len(block), dtype=np.uint64) | 1
-    return column_dots(block.view(np.uint32), beside(weights, block))
+    return np.einsum("ts,t->s", block.view(np.uint32), weights)

@@ -11,7 +11,6 @@ import xarray as xr
 from xeof.engine import Blocks
 from xeof.fields import cf
 from xeof.fields.cf.dates import middle_name
-from xeof.fields.devices import is_on_device
 from xeof.fields.grid import Placing, align, place, shuffles
 from xeof.fields.interpreting import located, own_coords, reshaped
 from xeof.fields.labels import Labels, SomeMaps
@@ -32,8 +31,6 @@ class Matched(Images):
     given: tuple[xr.DataArray, ...]
     """Each variable as it came."""
     placings: tuple[Placing, ...]
-    device: bool = False
-    """Whether they came from a GPU, to which a fill of them then returns."""
 
     def restore(self, number: int, variable: xr.Variable) -> xr.DataArray:
         """An array on the grid of one part, with the new data's dimensions, order and labels.
@@ -62,8 +59,7 @@ def match(
     for `load_field`.
     """
     variables = variables_for(fit, other)
-    matched = match_each(fit, variables, masks_of(mask, variables, other), hidden, fills)
-    return replace(matched, device=is_on_device(other))
+    return match_each(fit, variables, masks_of(mask, variables, other), hidden, fills)
 
 
 def match_each(
@@ -107,9 +103,7 @@ def match_each(
         readings.append(replace(reading, source=replace(reading.source, mask=inside)))
         placings.append(placing)
         chunks = dict(placed.variable.chunksizes) or None
-        parts.append(
-            replace(part, dims=placed.dims, dtype=placed.dtype.name, chunks=chunks, device=False)
-        )
+        parts.append(replace(part, dims=placed.dims, dtype=placed.dtype.name, chunks=chunks))
     layout = replace(fit.with_coords({}, fit.samples.dims), samples=samples, parts=tuple(parts))
     sources, values = tuple(own.source for own in readings), [own.values for own in readings]
     return Matched(layout, sources, Blocks.join(values), tuple(given), tuple(placings))

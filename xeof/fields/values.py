@@ -13,7 +13,6 @@ from xeof.engine import Array
 from xeof.fields.cf.marks import numbers_in
 from xeof.fields.cf.variables import is_flag
 from xeof.fields.codes import JUST_PAST, Suspects, Tails
-from xeof.fields.devices import next_to
 from xeof.messages import Advice, InputError, InputWarning, warn
 
 PACKING = ("_FillValue", "missing_value", "scale_factor", "add_offset", "_Unsigned")
@@ -27,11 +26,6 @@ TYPE_ENDS = (32767, 32768, 65535, 2**31 - 1, 2**31)
 def label(variable: xr.DataArray) -> str:
     """How messages refer to a variable."""
     return "The field" if variable.name is None else f"Variable {variable.name!r}"
-
-
-def is_plain(variable: xr.DataArray) -> bool:
-    """Whether `decoded` has nothing to do."""
-    return variable.dtype in ("f4", "f8") and not variable.attrs.keys() & {*PACKING, "flag_values"}
 
 
 def decoded(variable: xr.DataArray) -> xr.DataArray:
@@ -88,7 +82,7 @@ def kept_where(variable: xr.DataArray, kept: xr.Variable | None) -> xr.DataArray
     """With gaps elsewhere, and with its attributes and encoding."""
     if kept is None:
         return variable
-    values = variable.variable.where(next_to(kept, variable.variable)).transpose(*variable.dims)
+    values = variable.variable.where(kept).transpose(*variable.dims)
     return variable.copy(deep=False, data=values.data)
 
 
@@ -214,7 +208,7 @@ def warn_outside_valid_range(variable: xr.DataArray, extremes: tuple[float, floa
         return
     values = variable.variable
     outside = (values < low - slack) | (values > high + slack)
-    counts = xr.Dataset({"outside": outside.sum(), "all": values.count()}).compute().as_numpy()
+    counts = xr.Dataset({"outside": outside.sum(), "all": values.count()}).compute()
     # If most are outside, the limits are left over from other units or from before an anomaly.
     if 2 * counts["outside"] < counts["all"]:
         text = (

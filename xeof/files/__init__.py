@@ -1,6 +1,5 @@
 """Files as their producers wrote them, read into labelled arrays, and outputs that match them."""
 
-from xeof.engine.device import need_gpu
 from xeof.files.context import is_filled, read_background, read_history, with_history
 from xeof.files.fortran import read_clouds, read_gher, read_mask
 from xeof.files.inputs import Input, read_input
@@ -12,7 +11,6 @@ __all__ = [
     "Input",
     "check_outputs",
     "is_filled",
-    "need_gpu",
     "open_files",
     "read_background",
     "read_clouds",

@@ -8,11 +8,9 @@ from typing import Any
 
 import xarray as xr
 
-from xeof.engine.device import need_room
 from xeof.engine.resources import fits
 from xeof.fields import cf
 from xeof.fields.cf.rules import DERIVED
-from xeof.fields.devices import sent
 from xeof.fields.interpreting import own_coords
 from xeof.fields.labels import applied_members, applied_name, refuse_taken
 from xeof.fields.loading import boolean, masked
@@ -64,12 +62,6 @@ class Input:
     def data(self) -> Any:
         """The variable, or a Dataset if there are several or the model is of one."""
         return self.record[self.names if self.as_dataset else self.names[0]]
-
-    def on_gpu(self) -> Any:
-        """`data` on the GPU, or a ValueError with the sizes if they do not fit."""
-        need_room(sum(self.record[name].nbytes for name in self.names), 1)
-        record = self.record.assign({name: sent(self.record[name]) for name in self.names})
-        return replace(self, record=record).data
 
     @property
     def visible(self) -> Any:

@@ -22,7 +22,6 @@ from xeof.engine import passed_through
 from xeof.fields import cf
 from xeof.fields.cf.directions import Direction
 from xeof.fields.cf.limits import Possible
-from xeof.fields.devices import fetched
 from xeof.fields.labels import Labels, side_by_side, unused
 from xeof.fields.layout import Layout, Part
 from xeof.fields.samples import Samples
@@ -56,7 +55,6 @@ def to_dataset(fit: Fit) -> xr.Dataset:
     labels, variables = fit.layout, dict[Hashable, xr.Variable]()
     encoder = _Encoder(labels, variables)
     record = encoder.encode(fit, fit.kind)
-    variables = {name: fetched(own) for name, own in variables.items()}
     levels = {
         str(dim): list(index.names)
         for dim, index in labels.coords.indexes.items()

@@ -8,7 +8,6 @@ import numpy as np
 import xarray as xr
 
 from xeof.engine import Array, Blocks
-from xeof.fields.devices import fetched, next_to
 from xeof.fields.labels import Maps, SomeMaps
 from xeof.fields.layout import Part
 from xeof.fields.loading import Images, masked
@@ -105,16 +104,13 @@ class FilledFit(ModesFit):
         """One variable's field-sized members, labelled but not copied, to be drawn or written."""
         field, number = self.need_field(), self.layout.names.index(name)
         own = {"filled": field.filled, "was_filled": field.was_filled, "error": self.errors()}
-        return {
-            key: self.layout.array(fetched(maps[number]), name, fresh=True)
-            for key, maps in own.items()
-        }
+        return {key: self.layout.array(maps[number], name, fresh=True) for key, maps in own.items()}
 
     def uncertain(self, part: Part) -> Uncertain:
         return Uncertain(
             Lattice.of(self.layout, part, self.pipeline.tiling),
-            fetched(self.need_field().filled[part.number]),
-            fetched(self.errors()[part.number]),
+            self.need_field().filled[part.number],
+            self.errors()[part.number],
             self.coverage(part),
             self.error_correlation.value[part.number],
             self.pipeline.lowrank.units[part.number],
@@ -124,4 +120,4 @@ class FilledFit(ModesFit):
 def observed_of(filled: Maps, was_filled: Maps, masks: SomeMaps, part: Part) -> xr.Variable:
     """The values of one variable that were fitted."""
     seen, mask = ~was_filled[part.number], masks[part.number]
-    return masked(filled[part.number], seen if mask is None else seen & next_to(mask, seen))
+    return masked(filled[part.number], seen if mask is None else seen & mask)

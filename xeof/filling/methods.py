@@ -121,11 +121,7 @@ def eofs(data: Data, n: float | None = None, **keywords: Unpack[FillKeywords]) -
     """
     field = _loaded(data, keywords)
     if field.is_complete:
-        return pca_of(
-            load_field(data, keywords, portable=True) if _has_directions(field) else field,
-            n,
-            keywords,
-        )
+        return pca_of(load_field(data, keywords) if _has_directions(field) else field, n, keywords)
     return _filled(field, n, DINEOF, keywords)
 
 
@@ -148,12 +144,12 @@ def _has_directions(field: Field) -> bool:
 
 
 def _combined(data: Any, keywords: CombiningKeywords, fewest: int = 2) -> tuple[Field, Inputs]:
-    """The field with any sensors merged. Helpers and sensors are combined on the host."""
+    """The field with any sensors merged."""
     given = [name for name in ("background", "merge", "noise") if keywords.get(name) is not None]
     if not given:
         return _loaded(data, keywords, fewest), Inputs()
     data, inputs = Inputs.of(data, keywords)
-    field = inputs.reported(_loaded(data, keywords, fewest, portable=False))
+    field = inputs.reported(_loaded(data, keywords, fewest))
     if _has_directions(field):
         raise ValueError(
             f"A direction cannot be filled with {given[0]}. Fill its components, as in "
@@ -162,8 +158,8 @@ def _combined(data: Any, keywords: CombiningKeywords, fewest: int = 2) -> tuple[
     return field, inputs
 
 
-def _loaded(data: Any, keywords: FillKeywords, fewest: int = 2, portable: bool = True) -> Field:
-    field = load_field(data, keywords, fewest, fills=True, portable=portable)
+def _loaded(data: Any, keywords: FillKeywords, fewest: int = 2) -> Field:
+    field = load_field(data, keywords, fewest, fills=True)
     if is_dict(data) and not keywords.get("season"):
         for name in (own for own in field.layout.names if field.data[own].size < data[own].size):
             text = (

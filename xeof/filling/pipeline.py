@@ -1,6 +1,6 @@
 """The stages of a fill together, and the fields that they make tile by tile."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -8,7 +8,6 @@ import numpy as np
 import xarray as xr
 
 from xeof.engine import Array, Blocks, PerCell, PerSample, PerValue, blend, hold
-from xeof.engine.device import is_portable
 from xeof.engine.tiles import Tiles, Window
 from xeof.fields.labels import Maps
 from xeof.fields.layout import Layout, Part
@@ -62,7 +61,7 @@ class Pipeline:
     ) -> xr.Variable:
         """The blend of `work(tile, **operands)` over one variable's tiles."""
         lowrank, lattice = self.lowrank, Lattice.of(layout, part, self.tiling)
-        maps = part.placed(lattice.maps(lowrank.maps[part.number])).copy()
+        maps = lattice.maps(lowrank.maps[part.number]).copy()
         # A constant cell has no loadings. It keeps its value, and says nothing of its neighbours.
         maps[~maps[..., lowrank.n_fixed :].any(axis=-1)] = np.nan
         operands |= {
@@ -96,10 +95,6 @@ class _Correct:
     def needs_levels(self) -> bool:
         return self.stage.needs_levels
 
-    @property
-    def is_portable(self) -> bool:
-        return self.stage.is_portable
-
     def __call__(self, tile: Tile) -> Array:
         return self.stage.predict(tile)
 
@@ -111,16 +106,6 @@ class _OnTile:
     n_fixed: int
     unit: float
     log: bool
-
-    @property
-    def is_portable(self) -> bool:
-        return is_portable(self.work)
-
-    def likeness(self, windows: Sequence[Window]) -> Hashable:
-        """Tiles may be stacked if their cells are spaced alike."""
-        return tuple(
-            None if p is None else p.tobytes() for p in self.geometry.positions(windows)[1:]
-        )
 
     def __call__(
         self,

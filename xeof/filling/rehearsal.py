@@ -7,7 +7,7 @@ from functools import cached_property, partial
 import numpy as np
 import xarray as xr
 
-from xeof.engine import Array, Blocks, thread_map, to_host
+from xeof.engine import Array, Blocks, thread_map
 from xeof.fields.baseline import Baseline, Design
 from xeof.fields.loading import Field
 from xeof.fields.sampling import sample_areas
@@ -66,7 +66,7 @@ class Rehearsal:
     def of(cls, field: Field, solution: Solution, request: Request, tiling: Tiling) -> Rehearsal:
         """Gather the patches, in one read of the field's blocks."""
         layout, sampled, factors = field.layout, solution.sample.cells, solution.factors
-        varies = to_host(factors.maps[:, factors.n_fixed :].any(axis=1))
+        varies = np.count_nonzero(factors.maps[:, factors.n_fixed :], axis=1) > 0
         columns = np.where(varies, np.arange(len(varies)), -1)
         wanted = request.holdout.points(len(varies))
         weight = wanted + 1e-6 * field.count if wanted.any() else field.count
@@ -103,9 +103,7 @@ class Rehearsal:
             seasons=solution.fit.seasons,
             units=solution.units,
             seed=request.seed,
-            whole=Refitted(
-                np.zeros((1, 1), bool), replace(factors, maps=to_host(factors.maps[cells]))
-            ),
+            whole=Refitted(np.zeros((1, 1), bool), replace(factors, maps=factors.maps[cells])),
             places=places[:, cells].T,
         )
 

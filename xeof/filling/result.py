@@ -6,7 +6,6 @@ from typing import Self
 
 import xarray as xr
 
-from xeof.fields.devices import sent
 from xeof.fields.labels import unused
 from xeof.files.raw import PathLike
 from xeof.filling.applying import memory_of
@@ -134,8 +133,7 @@ class FilledResult(Result[Data], of=FilledFit):
         for part, limits in zip(layout.parts, self.fit.pipeline.bounds, strict=True):
             field = self.fit.uncertain(part)
             draws = [draw(field, limits, seed, member) for member in range(size)]
-            ensemble = xr.Variable.concat(draws, dim)
-            ensembles.append(sent(ensemble) if part.device else ensemble)
+            ensembles.append(xr.Variable.concat(draws, dim))
             ensembles[-1].attrs = dict(field.filled.attrs)
         return layout.wrap(tuple(ensembles), fresh=True)
 

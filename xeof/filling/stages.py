@@ -70,8 +70,6 @@ class Stage(ABC):
     """Its fields are saved with the model, and must hold every number that `predict` uses."""
 
     kind: ClassVar[str]
-    is_portable: ClassVar[bool] = False
-    """Whether `predict` takes a stack of tiles on a GPU."""
     needs_levels: ClassVar[bool] = False
     """Whether its tiles come with their `levels`."""
     gain: float | None = field(default=None, kw_only=True)

@@ -10,7 +10,6 @@ import pandas as pd
 import xarray as xr
 
 from xeof.engine import Array, PerValue, rechunk
-from xeof.fields.devices import next_to
 from xeof.fields.labels import Maps
 from xeof.fields.layout import Part
 from xeof.fields.loading import Images
@@ -51,7 +50,7 @@ class Support:
             short = whole.field(_short_gaps, samples.sizes, bool, order=samples.order, **operands)
             if chunks := observed.transpose(*short.dims).chunks:
                 short = short.copy(data=rechunk(short.data, chunks))
-            conditions.append(short if self.exempt is None else short | next_to(self.exempt, short))
+            conditions.append(short if self.exempt is None else short | self.exempt)
         return conditions
 
 

@@ -8,7 +8,6 @@ import numpy as np
 import xarray as xr
 
 from xeof.engine import Array
-from xeof.fields.devices import fetched
 from xeof.fields.labels import Maps, unused
 from xeof.fields.layout import Layout
 from xeof.fields.loading import Field, boolean
@@ -153,9 +152,9 @@ def for_all_gaps(
             points = {
                 dim: xr.Variable(cell, at) for dim, at in zip(part.space, places, strict=False)
             }
-            gaps = calibration.layout.samples.sort(
-                fetched(was_filled[part.number]).isel(points)
-            ).reshape(gaps.shape)
+            gaps = calibration.layout.samples.sort(was_filled[part.number].isel(points)).reshape(
+                gaps.shape
+            )
         square = score.rmse**2
         for kind, found in zip((hard.long[:, own], *hard.scarce[:, own]), rehearsed, strict=True):
             if found[part.number].points:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xeof.engine import Array, Blocks, Partial, PerCell, beside, column_dots
+from xeof.engine import Array, Blocks, Partial, PerCell
 
 
 def split_gaps(values: Array) -> tuple[Array, Array]:
@@ -39,8 +39,8 @@ def pair_products(rows: Array) -> Array:
     column j, by one matrix product.
     """
     size = len(rows)
-    rows = rows.astype(rows.dtype, order="C", copy=False)
-    products = np.empty_like(rows, shape=(size * (size + 1) // 2, rows.shape[1]), order="C")
+    rows = np.ascontiguousarray(rows)
+    products = np.empty((size * (size + 1) // 2, rows.shape[1]), rows.dtype)
     start = 0
     for index, row in enumerate(rows):
         np.multiply(row, rows[index:], out=products[start : start + size - index])
@@ -75,8 +75,8 @@ def solve_ridge(packed: Array, ridge: Array, rhs: Array) -> Array:
     substitution. Cost: k^3 / 6 multiply-adds per system.
     """
     size, count = rhs.shape
-    ridge = beside(ridge.astype(rhs.dtype), rhs)
-    factor = np.empty_like(rhs, shape=(size, size + 1, count), order="C")
+    ridge = ridge.astype(rhs.dtype)
+    factor = np.empty((size, size + 1, count), rhs.dtype)
     start = 0
     for j in range(size):
         column = factor[j, j:]
@@ -84,13 +84,13 @@ def solve_ridge(packed: Array, ridge: Array, rhs: Array) -> Array:
         column[-1] = rhs[j]
         start += size - j
         if j:
-            column -= column_dots(factor[:j, j:], factor[:j, j])
+            column -= np.einsum("pin,pn->in", factor[:j, j:], factor[:j, j])
         # In exact arithmetic the pivot is at least the ridge.
         column[0] = np.maximum(column[0], 0) + ridge[j]
         column /= np.sqrt(column[0])
     solution = np.empty_like(rhs, order="C")
     for j in reversed(range(size)):
-        known = column_dots(factor[j, j + 1 : size], solution[j + 1 :])
+        known = np.einsum("in,in->n", factor[j, j + 1 : size], solution[j + 1 :])
         solution[j] = (factor[j, size] - known) / factor[j, j]
     return solution
 

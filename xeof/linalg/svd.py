@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from xeof.engine import Array, Blocks, Partial, PerCell, beside, column_dots, portable, to_host
+from xeof.engine import Array, Blocks, Partial, PerCell
 from xeof.linalg.eigen import dense_eigenpairs, iterative_eigenpairs
 
 DENSE_SIZE = 1500
@@ -14,10 +14,7 @@ SPARE_VECTORS = 10
 
 @dataclass(frozen=True)
 class Modes:
-    """EOFs of anomalies X with area weights a, so that X is about `pcs @ patterns.T`.
-
-    The maps are on a GPU if X was.
-    """
+    """EOFs of anomalies X with area weights a, so that X is about `pcs @ patterns.T`."""
 
     vectors: Array
     """(cell, mode): unit eigenvectors of the covariance of X sqrt(a)."""
@@ -35,13 +32,14 @@ class Modes:
 
     def with_signs(self, site: Array) -> Modes:
         """Make each vector's largest entry positive. Ties go to the cell of lowest `site`."""
-        signs, site = np.ones(len(self.variance)), beside(site, self.vectors)
+        signs = np.ones(len(self.variance))
         for mode, vector in enumerate(self.vectors.T):
             size = np.abs(vector)
             largest = np.flatnonzero(size >= (1 - 1e-9) * size.max())
-            signs[mode] = np.copysign(1, float(vector[largest[site[largest].argmin()]]))
-        vectors, patterns = (own * beside(signs, own) for own in (self.vectors, self.patterns))
-        return replace(self, vectors=vectors, patterns=patterns, pcs=self.pcs * signs)
+            signs[mode] = np.copysign(1, vector[largest[site[largest].argmin()]])
+        return replace(
+            self, vectors=self.vectors * signs, patterns=self.patterns * signs, pcs=self.pcs * signs
+        )
 
 
 def leading_modes(anomalies: Blocks, area: Array, n: int, divisor: int) -> Modes:
@@ -54,11 +52,11 @@ def leading_modes(anomalies: Blocks, area: Array, n: int, divisor: int) -> Modes
     """
     root = np.sqrt(area)
     left = _left_vectors(anomalies.then(_weigh, root=PerCell(root)), n)
-    (total,), (regression,) = anomalies.map_in_place(_regress, left=left, area=PerCell(area))
-    vectors, singular, rotation = _thin_svd(regression * beside(root, regression)[:, None])
+    (total,), (regression,) = anomalies.map(_regress, left=left, area=PerCell(area))
+    vectors, singular, rotation = _thin_svd(regression * root[:, None])
     return Modes(
         vectors=vectors,
-        patterns=regression @ beside(rotation / np.sqrt(divisor), regression),
+        patterns=regression @ (rotation / np.sqrt(divisor)),
         pcs=left @ rotation * np.sqrt(divisor),
         variance=singular**2 / divisor,
         total_variance=float(total) / divisor,
@@ -80,32 +78,28 @@ def _left_vectors(weighted: Blocks, n: int) -> Array:
 
 def _thin_svd(tall: Array) -> tuple[Array, Array, Array]:
     """U, s and V of a matrix whose columns are already nearly orthogonal."""
-    gram = to_host(tall.T @ tall)
+    gram = tall.T @ tall
     if np.diag(gram).min() <= 1e-10 * np.diag(gram).max():
         # Modes with no variance: only the full algorithm keeps their vectors orthogonal.
         left, singular, right = np.linalg.svd(tall, full_matrices=False)
-        return left, to_host(singular), to_host(right).T
+        return left, singular, right.T
     _, singular, right = np.linalg.svd(np.linalg.cholesky(gram).T)
     # Stored mode by mode, which is how the vectors are read from here on.
-    return (beside(right / singular[:, None], tall) @ tall.T).T, singular, right.T
+    return (right / singular[:, None] @ tall.T).T, singular, right.T
 
 
-@portable
 def _weigh(block: Array, root: Array) -> Array:
     return block * root
 
 
-@portable
 def gram_of(block: Array) -> Partial:
     return Partial((block @ block.T,))
 
 
-@portable
 def gram_times(block: Array, vectors: Array) -> Partial:
     return Partial((block @ (block.T @ vectors),))
 
 
-@portable
 def _regress(block: Array, left: Array, area: Array) -> Partial:
     block = block.astype(np.float64, copy=False)
-    return Partial((column_dots(block, block) @ area,), (block.T @ left,))
+    return Partial((np.einsum("ts,ts->s", block, block) @ area,), (block.T @ left,))

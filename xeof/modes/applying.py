@@ -6,7 +6,6 @@ from typing import Any
 import xarray as xr
 
 from xeof.fields.cf.directions import Direction
-from xeof.fields.devices import next_to, sent
 from xeof.fields.labels import Maps, applied_name, refuse_taken, side_by_side
 from xeof.fields.loading import Images
 from xeof.fields.matching import Matched, match
@@ -45,7 +44,7 @@ def keep_unfilled(
     """`complete` where all conditions hold and `given` elsewhere, and flags for the estimates."""
     filled = complete
     for condition in conditions:
-        filled = filled if condition is None else filled.where(next_to(condition, given), given)
+        filled = filled if condition is None else filled.where(condition, given)
     filled = xr.Variable(filled.dims, filled.data, attrs).transpose(*given.dims)
     flags = (filled == filled) & (given != given)
     flags.attrs = {"long_name": "whether the value was filled"}
@@ -74,6 +73,6 @@ def applied(matched: Matched, **members: Maps) -> xr.Dataset:
         for member, own in arrays.items():
             name = applied_name(part.name, member) if matched.layout.is_dataset else member
             refuse_taken([name], variables)
-            array = matched.restore(part.number, sent(own) if matched.device else own)
+            array = matched.restore(part.number, own)
             variables[name], coords = array.variable, coords.assign_coords(array.coords)
     return side_by_side(variables, coords)[0]

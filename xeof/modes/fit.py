@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 import xarray as xr
 
-from xeof.engine import Array, Blocks, beside, portable
+from xeof.engine import Array, Blocks
 from xeof.fields.anomalies import Anomalies, Removals, Removed
 from xeof.fields.labels import SomeMaps, describe, numbering, refuse_taken
 from xeof.fields.layout import Layout
@@ -149,17 +149,12 @@ def modes_holding(
 ) -> int:
     """The fewest EOFs that hold that share of the `reported` variance, with any gaps taken as 0."""
     field, n = anomalies.field, FIRST_TRY
-    most, blocks = most_modes(field, anomalies.removals), anomalies.blocks.then(_zero_gaps)
+    most, blocks = most_modes(field, anomalies.removals), anomalies.blocks.then(np.nan_to_num)
     while True:
         modes = leading_modes(blocks, field.area, min(n, most), 1)
         if (needed := enough(share, reported(modes))) < n or n >= most:
             return needed
         n *= 4
-
-
-@portable
-def _zero_gaps(block: Array) -> Array:
-    return np.nan_to_num(block)
 
 
 def enough(share: float, modes: Modes) -> int:
@@ -205,9 +200,7 @@ def label_modes(
     if rotation is not None:
         pattern, vector = f"{rotation.method} {pattern}", f"{rotation.method} unit vector of {{}}"
     return Eofs(
-        patterns=layout.maps(
-            modes.patterns * beside(scale, modes.patterns)[:, None], ["mode"], pattern
-        ),
+        patterns=layout.maps(modes.patterns * scale[:, None], ["mode"], pattern),
         vectors=layout.maps(modes.vectors, ["mode"], vector, "1"),
         pcs=layout.series(modes.pcs, ["mode"], describe("standardized PC", "1")),
         scores=layout.series(scores, ["mode"], describe("PC score", "{}", units)),

@@ -5,7 +5,7 @@ from typing import Unpack
 
 import numpy as np
 
-from xeof.engine import Array, portable, single_threaded_blas
+from xeof.engine import Array, single_threaded_blas
 from xeof.fields.anomalies import Anomalies, removals_of
 from xeof.fields.loading import Field, load_field
 from xeof.grouping import grouped
@@ -36,7 +36,7 @@ def pca(data: Data, n: float | None = None, **keywords: Unpack[EofKeywords]) -> 
     >>> result.patterns.dims, result.pcs.dims
     (('mode', 'x'), ('time', 'mode'))
     """
-    return pca_of(load_field(data, keywords, portable=True), n, keywords)
+    return pca_of(load_field(data, keywords), n, keywords)
 
 
 @single_threaded_blas()
@@ -61,6 +61,5 @@ def pca_of(field: Field, n: float | None, keywords: EofKeywords) -> Result:
     return Result(fit_of(anomalies, modes, Method()))
 
 
-@portable
 def _zero_rows(block: Array, empty: Array) -> Array:
     return np.where(empty[:, None], 0, block)

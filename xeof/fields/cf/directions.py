@@ -10,7 +10,6 @@ import xarray as xr
 from xeof.fields.cf import rules
 from xeof.fields.cf.limits import GIVEN, Possible
 from xeof.fields.cf.marks import matches
-from xeof.fields.devices import next_to
 
 COMPONENTS = ["cos", "sin"]
 STARTS = (0, -0.5, -0.25, -1)
@@ -79,9 +78,7 @@ class Direction(NamedTuple):
     def vectors(self, doubled: xr.DataArray) -> xr.DataArray:
         """The unit vectors of `doubled` angles."""
         phases = xr.Variable(self.dim, np.array([0, math.pi / 2], doubled.dtype))
-        values: Any = np.cos(
-            doubled.variable * (math.tau / self.turn) - next_to(phases, doubled.variable)
-        )
+        values: Any = np.cos(doubled.variable * (math.tau / self.turn) - phases)
         vectors = doubled.copy(deep=False, data=values.data)
         title = self.attrs.get("long_name", doubled.name or "the direction")
         vectors.attrs, vectors.encoding = {"long_name": f"unit vector of {title}", "units": "1"}, {}

@@ -7,7 +7,6 @@ import numpy as np
 import xarray as xr
 
 from xeof.fields import cf
-from xeof.fields.devices import readable
 from xeof.fields.labels import RENAMED_ATTR
 from xeof.fields.preparing.pairing import can_pair, paired, taken
 from xeof.fields.samples import Samples
@@ -34,7 +33,6 @@ def merged(fields: Any, dim: Dims = None, renames: Renames | None = None) -> Any
 
     A coordinate that differs from an earlier one of its name gets the field's name as a suffix.
     """
-    fields = readable(fields)
     if not is_dict(fields):
         return fields
     if not fields or not all(

@@ -11,7 +11,6 @@ import xarray as xr
 from xeof.engine import Array, hold
 from xeof.engine.chunks import CHUNK_VALUES
 from xeof.fields import cf
-from xeof.fields.devices import readable
 from xeof.fields.grid import align
 from xeof.fields.interpreting import interpret, reshaped, with_geometry
 from xeof.fields.labels import unused
@@ -44,7 +43,7 @@ def listed(background: Any) -> list[xr.DataArray]:
     fields = list(background) if isinstance(background, list | tuple) else [background]
     if not fields or not all(isinstance(own, xr.DataArray) for own in fields):
         raise TypeError(f"background must be a DataArray, or several of them, {EXAMPLE}.")
-    return [reshaped(readable(own)) for own in fields]
+    return list(map(reshaped, fields))
 
 
 @dataclass(frozen=True)

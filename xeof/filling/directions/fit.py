@@ -6,7 +6,6 @@ from typing import ClassVar, cast
 
 import xarray as xr
 
-from xeof.fields.devices import fetched
 from xeof.fields.labels import SomeMaps
 from xeof.fields.loading import Field
 from xeof.filling.fit import FilledField, FilledFit
@@ -47,7 +46,5 @@ class DirectedFit(FilledFit):
         direction = self.layout.parts[number].direction
         if direction is None or (filled := self.need_field().filled_direction[number]) is None:
             return members
-        own = as_angles(
-            direction, fetched(filled), {key: array.variable for key, array in members.items()}
-        )
+        own = as_angles(direction, filled, {key: array.variable for key, array in members.items()})
         return {key: self.layout.array(array, name, fresh=True) for key, array in own.items()}

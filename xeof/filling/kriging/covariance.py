@@ -12,7 +12,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from xeof.engine import Array, beside
+from xeof.engine import Array
 from xeof.filling.tiles.tile import Positions, shifted
 
 STRETCHES = (1, 0.7, 1.4, 0.5, 2)
@@ -64,20 +64,16 @@ class Covariance:
     nugget: float = 1e-4
     """White noise on top, as a share of the whole variance."""
 
-    def spectrum(self, eigenvalues: Sequence[Array | None], like: Array) -> Array:
-        """The variance of each (time, y, x) basis function, with size 1 on unrelated axes.
-
-        It lies where the array `like` does.
-        """
+    def spectrum(self, eigenvalues: Sequence[Array | None]) -> Array:
+        """The variance of each (time, y, x) basis function, with size 1 on unrelated axes."""
         time, y, x = (
             np.ones((self.weights.shape[min(axis, 1)], 1))
             if own is None
             else np.minimum(self.scales.spectra(axis, own, self.stretch), len(own))
             for axis, own in enumerate(eigenvalues)
         )
-        time, y, x = beside((time.T @ self.weights + 1e-12, y, x), like)
         space = (y[:, :, None] * x[:, None] + 1e-12).astype(np.float32)
-        spectrum = np.tensordot(time.astype(np.float32), space, 1)
+        spectrum = np.tensordot((time.T @ self.weights + 1e-12).astype(np.float32), space, 1)
         return spectrum + np.float32(self.nugget * self.weights.sum())
 
 

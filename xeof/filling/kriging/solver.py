@@ -1,13 +1,12 @@
 """Kriging of a tile, by iteration in the basis that makes its covariance diagonal."""
 
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import pairwise
 
 import numpy as np
 
-from xeof.engine import Array, beside, on_device, to_host
-from xeof.engine.device import fused
+from xeof.engine import Array
 from xeof.engine.kernels import even_ranges
 from xeof.filling.kriging.covariance import Covariance
 from xeof.filling.tiles.tile import Positions, along
@@ -56,13 +55,13 @@ def krige(
     transform and its inverse per iteration, at most 4 (T + Y + X) operations per value.
     """
     bases = [None if p is None else _basis(tuple(np.diff(p).round(3))) for p in positions]
-    spectrum = covariance.spectrum([None if basis is None else basis[0] for basis in bases], values)
+    spectrum = covariance.spectrum([None if basis is None else basis[0] for basis in bases])
     largest = float(np.vdot(spectrum, spectrum) / spectrum.sum())
     noises = schedule.noises(largest, 1 / float(np.mean(1 / spectrum)))
-    vectors = {axis: beside(own[1], values) for axis, own in enumerate(bases) if own is not None}
-    wiener = _Wiener.of(vectors, spectrum, schedule.level_gain)
+    vectors = {axis: own[1] for axis, own in enumerate(bases) if own is not None}
+    wiener = partial(_wiener, vectors, spectrum, schedule.level_gain)
     # A few images at a time stay in a processor's cache through all the steps.
-    pieces = 1 if on_device(values) else min(len(values), 1 + values.size // CACHED_VALUES)
+    pieces = min(len(values), 1 + values.size // CACHED_VALUES)
     inertia = (1 - seen) * np.float32(schedule.inertia)
     target = values.copy()
     estimate = wiener(target, noises[0])
@@ -76,7 +75,6 @@ def krige(
     return estimate
 
 
-@fused
 def _advance(
     ratio: np.float32,
     target: Array,
@@ -100,42 +98,27 @@ def _advance(
     target += estimate
 
 
-@dataclass(frozen=True)
-class _Wiener:
-    """The filter S / (S + v)."""
+def _wiener(
+    vectors: dict[int, Array], spectrum: Array, flat: float, values: Array, noise: float
+) -> Array:
+    """Filter by S / (S + v). `values` may have an axis of unrelated stacks after the first."""
 
-    vectors: dict[int, Array]
-    spectrum: Array
-    edges: tuple[Array, ...]
-    """The spectrum along each axis, and last that of the finest scale. They are on the host."""
-    flat: float
+    def gain(variances: Array) -> Array:
+        return variances / (variances + noise)
 
-    @classmethod
-    def of(cls, vectors: dict[int, Array], spectrum: Array, flat: float) -> _Wiener:
-        edges = spectrum[:, 0, 0], spectrum[0, :, 0], spectrum[0, 0], spectrum[-1, -1, -1:]
-        return cls(vectors, spectrum, to_host(edges), flat)
-
-    def __call__(self, values: Array, noise: float) -> Array:
-        def gain(variances: Array) -> Array:
-            return variances / (variances + noise)
-
-        *edges, (level,) = map(gain, self.edges)
-        counts = [max(1, int(np.sum(edge > level + self.flat))) for edge in edges]
-        order = sorted(self.vectors, key=lambda axis: counts[axis] / len(edges[axis]))
-        filtered = values
-        for axis in order:
-            filtered = along(self.vectors[axis][:, : counts[axis]].T, filtered, axis)
-        gains = gain(self.spectrum[: counts[0], : counts[1], : counts[2]]) - level
-        filtered = filtered * (gains if values.ndim == 3 else gains[:, None])
-        for axis in reversed(order):
-            filtered = along(self.vectors[axis][:, : counts[axis]], filtered, axis)
-        _add_scaled(level, values, filtered)
-        return filtered
-
-
-@fused
-def _add_scaled(factor: np.float32, values: Array, total: Array) -> None:
-    total += factor * values
+    level = gain(spectrum[-1, -1, -1])
+    edges = spectrum[:, 0, 0], spectrum[0, :, 0], spectrum[0, 0]
+    counts = [max(1, int(np.sum(gain(edge) > level + flat))) for edge in edges]
+    order = sorted(vectors, key=lambda axis: counts[axis] / len(edges[axis]))
+    filtered = values
+    for axis in order:
+        filtered = along(vectors[axis][:, : counts[axis]].T, filtered, axis)
+    gains = gain(spectrum[: counts[0], : counts[1], : counts[2]]) - level
+    filtered = filtered * (gains if values.ndim == 3 else gains[:, None])
+    for axis in reversed(order):
+        filtered = along(vectors[axis][:, : counts[axis]], filtered, axis)
+    filtered += level * values
+    return filtered
 
 
 @lru_cache(64)

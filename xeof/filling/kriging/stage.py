@@ -7,12 +7,11 @@ a level field, is free of their errors, which are large on short records.
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import zip_longest
 from typing import ClassVar, Self
 
 import numpy as np
 
-from xeof.engine import Array, beside, thread_map, to_host
+from xeof.engine import Array, thread_map
 from xeof.filling.kriging.covariance import SCALES, VALUES_PER_VARIANCE, Covariance, fit_covariance
 from xeof.filling.kriging.screening import cap_for, trusted
 from xeof.filling.kriging.solver import Schedule, krige
@@ -49,7 +48,6 @@ class Term:
 @dataclass(frozen=True, eq=False)
 class Kriging(Stage):
     kind: ClassVar[str] = "kriging"
-    is_portable: ClassVar[bool] = True
     terms: Sequence[Term]
     reach_steps: float = 6
     reach_cells: float = 12
@@ -96,7 +94,7 @@ class Kriging(Stage):
         return cls(terms), list(sums)
 
     def predict(self, tile: Tile) -> Array:
-        total, basins = np.zeros_like(tile.residual), self._stacked_basins(tile.valid)
+        total, basins = np.zeros_like(tile.residual), list(self.basins(tile.valid))
         for term in self.terms if tile.seen.any() else ():
             for basin in basins:
                 view = Departures.about(tile, term.background, term.power, basin)
@@ -129,12 +127,6 @@ class Kriging(Stage):
             seen = trusted(tile, values, tile.seen, term.cap, self.screen_cells)
             visible.append((np.where(seen, values, np.nan), tile.positions))
         return fit_covariance(visible, term.covariance.scales, most)
-
-    def _stacked_basins(self, valid: Array) -> list[Array]:
-        """The first basin of every tile of a stack, then the second of those that have one."""
-        each = map(self.basins, to_host(valid).reshape(-1, *valid.shape[-2:]))
-        ranks = zip_longest(*each, fillvalue=np.zeros(valid.shape[-2:], bool))
-        return [beside(np.stack(rank).reshape(valid.shape), valid) for rank in ranks]
 
     def basins(self, valid: Array) -> Iterator[Array]:
         """The large bodies of cells that land divides, each with the small ones nearest to it."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from xeof.engine import Array, Partial, PerCell, beside, portable, to_host
+from xeof.engine import Array, Partial, PerCell
 from xeof.fields.anomalies import Anomalies, Removals, design_of
 from xeof.fields.baseline import Baseline, Design
 from xeof.fields.loading import Field
@@ -156,7 +156,7 @@ def _solve(field: Field, request: Request) -> Solution:
     rank = min(request.rank, layout.samples.size - 1)
     sample = draw_sample(problem, field.grid, field.site, rank, request.holdout, request.seed)
     fit = algorithm.solve(problem, sample, anomalies, rank, request.stopping)
-    loadings = fit.coefficients * beside(np.where(constant, 0, scale), fit.coefficients)[:, None]
+    loadings = fit.coefficients * np.where(constant, 0, scale)[:, None]
     factors = Factors.of(
         baseline, fit.basis, loadings, algorithm.constant_terms, fit.seasons, field.per_sample
     )
@@ -180,12 +180,11 @@ def _constant(anomalies: Anomalies) -> Array:
     return constant
 
 
-@portable
 def _count_equal(block: Array, values: Array, cells: Array) -> Partial:
     """How often those `cells` hold each of the sorted `values`."""
     own = block[:, cells]
-    found = np.searchsorted(values, own[np.isin(own, values)].astype(values.dtype))
-    return Partial((np.bincount(to_host(found), minlength=len(values)),))
+    found = np.searchsorted(values, own[np.isin(own, values)])
+    return Partial((np.bincount(found, minlength=len(values)),))
 
 
 def _level(anomalies: Anomalies, weight: Array) -> Array:

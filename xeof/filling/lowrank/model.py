@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from xeof.engine import Array, Blocks, Partial, PerCell, portable
+from xeof.engine import Array, Blocks, Partial, PerCell
 from xeof.filling.lowrank.cycles import Seasons
 from xeof.linalg.masked import pair_products, solve_ridge, split_gaps, times_packed, triangle
 
@@ -118,7 +118,7 @@ def add_modes(model: Model, residuals: Array, problem: Problem, rank: int) -> Mo
 
 def fit_cells(model: Model, problem: Problem) -> Array:
     """(cell, k) coefficients for the model's basis. Cost: k^2 / 2 multiply-adds per value."""
-    return problem.anomalies.map_in_place(_fit_block, **_cell_operands(model, problem)).cells[0]
+    return problem.anomalies.map(_fit_block, **_cell_operands(model, problem)).cells[0]
 
 
 def sweep(model: Model, problem: Problem) -> Model:
@@ -204,12 +204,10 @@ def _solve_cells(
     return solve_ridge(prior.pairs @ seen, prior.ridge, rhs)
 
 
-@portable
 def _fit_block(block: Array, prior: _Prior, level: Array, membership: Array) -> Partial:
     return Partial(cells=(_solve_cells(*split_gaps(block), prior, level, membership).T,))
 
 
-@portable
 def _sweep_block(
     block: Array, prior: _Prior, level: Array, membership: Array, keep: bool, share: Array
 ) -> Partial:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from xeof.engine import Array, Blocks, beside
+from xeof.engine import Array, Blocks
 from xeof.fields.baseline import Baseline
 from xeof.filling.lowrank.cycles import Cycles, Seasons
 from xeof.linalg.masked import Equations, sample_equations, solve_ridge
@@ -42,16 +42,13 @@ class Factors:
         root, cycles = len(basis) ** 0.5, Cycles()
         constant, modes = np.hsplit(basis * root, [n_constant])
         level, patterns = np.hsplit(loadings / root, [n_constant])
-        series, maps = [baseline.design, constant], [beside(baseline.coefficients, level), level]
+        series, maps = [baseline.design, constant], [baseline.coefficients, level]
         if seasons is not None:
             seasons = seasons.seen(coverage)
             amplitudes, covariance = seasons.fit(modes)
             modes = modes - amplitudes[0] - seasons.waves @ amplitudes[1:]
-            level += patterns @ beside(amplitudes[:1].T / constant[0], patterns)
-            series, maps = (
-                [*series, seasons.waves],
-                [*maps, patterns @ beside(amplitudes[1:].T, patterns)],
-            )
+            level += patterns @ amplitudes[:1].T / constant[0]
+            series, maps = [*series, seasons.waves], [*maps, patterns @ amplitudes[1:].T]
             cycles = replace(seasons.cycles, covariance=covariance[:LEADING_MODES])
         variances = np.maximum(coverage @ modes**2 / max(coverage.sum(), 1e-300), 1e-6)
         n_fixed = sum(own.shape[1] for own in series)

@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 import xarray as xr
 
-from xeof.engine import Array, Blocks, PerCell, PerSample, PerValue, portable
+from xeof.engine import Array, Blocks, PerCell, PerSample, PerValue
 from xeof.fields.anomalies import Removals, design_of
 from xeof.fields.labels import Maps, unused
 from xeof.fields.layout import Layout, Part
@@ -112,7 +112,7 @@ class LowRank:
             own = np.where(np.isnan(own), [-np.inf, np.inf], own).astype(layout.dtype)
             ends = PerCell(layout.per_cell(own))
         series = layout.samples.sort(self.series).astype(layout.dtype)
-        maps = PerCell(layout.columns(self.maps, layout.dtype, placed=True))
+        maps = PerCell(layout.columns(self.maps, layout.dtype))
         return images.values.then(_fill_block, series=series, maps=maps, ends=ends)
 
 
@@ -125,7 +125,6 @@ def clip(values: Any, limits: Limits) -> Any:
     return values if limits == (None, None) else values.clip(*limits)
 
 
-@portable
 def _fill(
     observed: Array,
     series: Array,
@@ -141,7 +140,6 @@ def _fill(
     return fill_nan(observed, clip(np.exp(guess, out=guess) if log else guess, limits))
 
 
-@portable
 def _fill_block(block: Array, series: Array, maps: Array, ends: Array | None) -> Array:
     guess = series @ maps.T
     return fill_nan(block, guess if ends is None else guess.clip(*ends.T))

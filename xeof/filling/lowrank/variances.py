@@ -10,7 +10,7 @@ from typing import Self
 
 import numpy as np
 
-from xeof.engine import Array, Blocks, to_host
+from xeof.engine import Array, Blocks
 from xeof.fields.anomalies import Anomalies, filtered
 from xeof.fields.loading import Field
 from xeof.fields.sampling import sample_areas, sample_cells
@@ -50,7 +50,7 @@ class Gains:
         filled, seen = anomalies.values.take(cells), ~np.isnan(field.values.take(cells))
         # With the cycles in it, a draw in a long gap returns to the season and not to the mean.
         fixed = slice(factors.n_fixed)
-        baseline = factors.series[:, fixed] @ to_host(factors.maps[cells, fixed]).T
+        baseline = factors.series[:, fixed] @ factors.maps[cells, fixed].T
         if guess is not None:
             baseline = baseline + guess.take(cells)
         scale = solution.scale[cells]

@@ -81,7 +81,7 @@ class Denoiser:
         conjugate gradients, preconditioned as if D were constant. That is slow to converge only
         deep in the gaps, which are not asked for. Cost: two transforms an iteration.
         """
-        precision, (bases, root) = self._precision(noise), self._spectrum(positions, values)
+        precision, (bases, root) = self._precision(noise), self._spectrum(positions)
         # Images that have no neighbours in time must not affect each other.
         axes = tuple(axis for axis in range(3) if axis or positions[0] is not None)
 
@@ -122,10 +122,10 @@ class Denoiser:
         least = self.precise / self.most_precise
         return np.nan_to_num(1 / np.maximum(noise, least)).astype(np.float32)
 
-    def _spectrum(self, positions: Positions, like: Array) -> tuple[dict[int, Array], Array]:
+    def _spectrum(self, positions: Positions) -> tuple[dict[int, Array], Array]:
         """The basis along each axis that has neighbours, and the signal's size in it."""
         bases = [None if p is None else _basis(tuple(np.diff(p).round(3))) for p in positions]
-        spectrum = self.covariance.spectrum([own and own[0] for own in bases], like)
+        spectrum = self.covariance.spectrum([own and own[0] for own in bases])
         return {axis: own[1] for axis, own in enumerate(bases) if own}, np.sqrt(spectrum)
 
     def _features(self, noise: Array, positions: Positions) -> Array:
@@ -142,7 +142,7 @@ class Denoiser:
         """
         features, squares = [], []
         for _, noise, positions in pieces:
-            (bases, root), seen = self._spectrum(positions, noise), np.isfinite(noise)
+            (bases, root), seen = self._spectrum(positions), np.isfinite(noise)
             signal, error = rng.standard_normal((2, *noise.shape), np.float32)
             signal = _turned(root * signal, bases, False)
             found = self.estimate(signal + error * np.sqrt(noise), noise, positions)

@@ -27,7 +27,7 @@ class Departures:
         cls, tile: Tile, background: str, power: float = 1, cells: Array | None = None
     ) -> Departures:
         """The "modes", the "baseline", or its "level": its mean over the `cells`."""
-        nothing = np.zeros_like(tile.residual, shape=())
+        nothing = np.zeros((), np.float32)
         estimate = nothing if power == 1 else expand(tile.series, tile.maps)
         if background == "modes":
             return cls(nothing, power, estimate)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from xeof.engine import Array, beside
+from xeof.engine import Array
 from xeof.fields import cf
 from xeof.fields.grid import label_order, ordered_dims, unwrapped
 from xeof.fields.layout import Layout, Part
@@ -77,7 +77,7 @@ class Lattice:
         values = ordered.transpose(*self.samples.dims, *self.orders).data
         if self.nodes is not None:
             values = values.reshape(times, layers, -1)[:, :, self.nodes.ravel().clip(0)]
-            held = beside(self.nodes.ravel() >= 0, values)
+            held = self.nodes.ravel() >= 0
             values = np.where(held, values, values.dtype.type(empty))
         values = values.reshape(times, layers, ny, nx)[_indexer(self.samples.order)]
         return values.transpose(1, 0, 2, 3)

@@ -1,12 +1,11 @@
 """A (time, y, x) piece of one variable, with the EOF estimate of it."""
 
-import math
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
-from xeof.engine import Array, beside
+from xeof.engine import Array
 from xeof.linalg.masked import split_gaps
 
 Positions = tuple[Array | None, ...]
@@ -18,10 +17,7 @@ FAR = 1e6
 
 @dataclass(frozen=True)
 class Tile:
-    """All values are in units of the variable's typical anomaly, in float32.
-
-    On a GPU it is a stack of tiles, and has one more axis just before y.
-    """
+    """All values are in units of the variable's typical anomaly, in float32."""
 
     residual: Array
     """The observations minus the EOF estimate, with NaN for gaps."""
@@ -98,9 +94,9 @@ class Tile:
         """A Gaussian mean of the given widths. `values` may have one time step."""
         for axis, width in enumerate((steps, cells, cells)):
             places = self.positions[axis]
-            if places is not None and width and values.shape[axis and axis - 3] > 1:
+            if places is not None and width and values.shape[axis] > 1:
                 weights = gaussian(places, width)
-                weights = beside(weights / weights.sum(axis=1, keepdims=True), values)
+                weights = weights / weights.sum(axis=1, keepdims=True)
                 values = along(weights, values, axis)
         return values
 
@@ -119,8 +115,8 @@ class Tile:
 
 def expand(series: Array, maps: Array) -> Array:
     """(time, term) and (y, x, term) as the sum over terms, (time, y, x)."""
-    flat = maps.reshape(math.prod(maps.shape[:-1]), maps.shape[-1])
-    return (series @ flat.T).reshape(len(series), *maps.shape[:-1])
+    flat = maps.reshape(maps.shape[0] * maps.shape[1], maps.shape[2])
+    return (series @ flat.T).reshape(len(series), *maps.shape[:2])
 
 
 def along(matrix: Array, values: Array, axis: int) -> Array:

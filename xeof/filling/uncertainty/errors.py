@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from xeof.engine import Array, PerCell, PerSample, portable
-from xeof.fields.devices import next_to
+from xeof.engine import Array, PerCell, PerSample
 from xeof.fields.layout import Layout, Part
 from xeof.filling.pipeline import Pipeline
 from xeof.filling.tiles.lattice import Lattice
@@ -55,10 +54,7 @@ class ErrorModel:
         cells: dict[str, Any] = {"cells": np.zeros(0), "terms": ()}
         if self.maps is not None:
             own = Lattice.of(layout, part, pipeline.tiling).maps(self.maps.cell_covariance)
-            cells = {
-                "cells": PerCell(np.nan_to_num(part.placed(own)).astype("f4")),
-                "terms": self.maps.terms,
-            }
+            cells = {"cells": PerCell(np.nan_to_num(own).astype("f4")), "terms": self.maps.terms}
         rows: dict[str, Any] = {
             "coverage": coverage,
             "images": images.modes,
@@ -69,7 +65,7 @@ class ErrorModel:
             layout, part, observed, _variance, model=self.variance, **rows, **cells
         )
         if self.maps is not None:
-            variance = variance + next_to(self.maps.constant_variance.compute(), variance)
+            variance = variance + self.maps.constant_variance.compute()
         unit = pipeline.lowrank.units[part.number]
         error = variance.copy(data=np.sqrt(variance.data).astype(part.dtype) * unit)
         return described((error * was_filled).where(was_filled | (observed == observed)), part)
@@ -80,6 +76,5 @@ def described(error: xr.Variable, part: Part) -> xr.Variable:
     return error
 
 
-@portable
 def _variance(tile: Tile, model: Variance, **unknown: Any) -> Array:
     return model.predict(tile, Unknown(**unknown)) * tile.valid

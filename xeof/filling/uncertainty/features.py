@@ -80,7 +80,7 @@ class Features:
 
         def unseen_modes(power: int) -> Array:
             share = (1 + self.clear_image * unknown.coverage.astype(np.float32)) ** -power
-            return expand(share[:, None], (modes**2).sum(axis=-1, keepdims=True))
+            return share[:, None, None] * (modes**2).sum(axis=-1)
 
         recipes: dict[str, Callable[[], Array]] = {
             "void near": lambda: void(self.near),
@@ -108,8 +108,8 @@ class Features:
 
 
 def _of_images(covariances: Array, modes: Array) -> Array:
-    pairs = pair_products(modes.reshape(-1, modes.shape[-1]).T)
-    return (covariances @ pairs).reshape(-1, *modes.shape[:-1])
+    pairs = pair_products(modes.reshape(-1, modes.shape[2]).T)
+    return (covariances @ pairs).reshape(-1, *modes.shape[:2])
 
 
 def _of_cells(unknown: Unknown, series: Array) -> Array:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xeof.engine import Array, Blocks, Partial, beside, portable
+from xeof.engine import Array, Blocks, Partial
 from xeof.filling.lowrank.model import persistence
 from xeof.filling.lowrank.series import Factors
 from xeof.linalg.masked import pair_products, sample_equations, triangle, unpack
@@ -118,7 +118,6 @@ class CellPosterior:
         return values.map(_of_cells, pairs=pairs, posterior=self).cells[0]
 
 
-@portable
 def _of_cells(block: Array, pairs: Array, posterior: CellPosterior) -> Partial:
     seen, prior, rest = block == block, posterior.prior, posterior.rest
     leading = np.linalg.inv(unpack(pairs @ seen, len(prior)) + np.diag(1 / prior))
@@ -128,5 +127,4 @@ def _of_cells(block: Array, pairs: Array, posterior: CellPosterior) -> Partial:
 
 def _packed(covariances: Array) -> Array:
     first, second = triangle(covariances.shape[-1])
-    counts = beside(np.where(first == second, 1, 2), covariances)
-    return (covariances[:, first, second] * counts).astype(np.float32)
+    return (covariances[:, first, second] * np.where(first == second, 1, 2)).astype(np.float32)

@@ -15,7 +15,6 @@ import xarray as xr
 from xeof.engine import Array, PerCell, PerValue, blend
 from xeof.engine.tiles import Window
 from xeof.fields import cf
-from xeof.fields.devices import fetched, next_to
 from xeof.fields.labels import Maps
 from xeof.fields.layout import Layout, Part
 from xeof.fields.loading import masked
@@ -67,12 +66,12 @@ class Extension:
         plane, attrs = _plane(layout, lattice), cells.attrs
         if not (cells := cells & part.analysed.any(plane)).any():
             return None
-        departures = _departures(part, fetched(filled), plane)[0]
+        departures = _departures(part, filled, plane)[0]
         size = (masked(departures, part.analysed) ** 2).mean([*layout.samples.dims, *plane]) ** 0.5
         size = size.compute()
         unit = size.where(size > 0, 1.0)
         cells.attrs, unit.attrs = attrs, part.described("typical departure of {} within an image")
-        pieces = _pieces(lattice, cells, departures / unit, fetched(seen) * unit)
+        pieces = _pieces(lattice, cells, departures / unit, seen * unit)
         tiles = [piece.tile for piece in pieces]
         depth, shear = max(depth_of(t.valid, t.seen.any(axis=0)) for t in tiles), Shear.of(tiles)
         wanted = min(ITERATIONS_PER_CELL * depth, max(MOST_UPDATES / filled.size, 56))
@@ -89,7 +88,7 @@ class Extension:
         found, level = self._on_tiles(layout, part, filled, work)
         guess: Any = (found * self.unit + level).astype(part.dtype)
         guess = clip(np.exp(guess) if part.log else guess, limits)
-        return filled.fillna(next_to(masked(guess, self.cells), filled))
+        return filled.fillna(masked(guess, self.cells))
 
     def error(
         self,
@@ -103,9 +102,9 @@ class Extension:
 
         `others` are the errors of the other cells.
         """
-        inherited, work = (fetched(others) / self.unit) ** 2, self.rehearsed.value.predict
+        inherited, work = (others / self.unit) ** 2, self.rehearsed.value.predict
         variance = self._on_tiles(layout, part, known, work, inherited=inherited)[0]
-        error = next_to((variance**0.5 * self.unit).astype(part.dtype), known)
+        error = (variance**0.5 * self.unit).astype(part.dtype)
         return masked((error * was_filled).where(was_filled | (known == known)), self.cells)
 
     def areas(self, layout: Layout, part: Part) -> xr.DataArray:
@@ -134,7 +133,7 @@ class Extension:
     ) -> tuple[xr.Variable, xr.Variable]:
         """The blend of `work` on the departures, and the level that they are from."""
         lattice = Lattice.of(layout, part, self.tiling)
-        departures, level = _departures(part, fetched(filled), _plane(layout, lattice))
+        departures, level = _departures(part, filled, _plane(layout, lattice))
         operands: dict[str, Any] = {
             "values": PerValue(lattice.field(departures / self.unit, np.nan)),
             "known": PerCell(lattice.maps(part.analysed)),
@@ -164,7 +163,7 @@ def with_their_errors(
     found = list(errors)
     for part, own, field, flags in zip(layout.parts, extensions, filled, was_filled, strict=True):
         if own is not None:
-            known, others = field.where(~(flags & next_to(own.cells, flags))), found[part.number]
+            known, others = field.where(~(flags & own.cells)), found[part.number]
             error = own.error(layout, part, known, flags, others).fillna(others)
             found[part.number] = described(error, part)
     return tuple(found)

@@ -8,7 +8,6 @@ from typing import Any, ClassVar, cast
 import xarray as xr
 
 from xeof.fields import cf
-from xeof.fields.devices import fetched, readable
 from xeof.fields.labels import Maps, unused
 from xeof.fields.layout import Layout, Part
 from xeof.fields.loading import Field
@@ -68,7 +67,7 @@ class ImageFit(Fit):
         """One variable's members, labelled but not copied, to be drawn or written."""
         number = self.layout.names.index(name)
         own = {"filled": self.filled, "was_filled": self.was_filled, "error": self.error.value}
-        return {k: self.layout.array(fetched(v[number]), name, fresh=True) for k, v in own.items()}
+        return {k: self.layout.array(v[number], name, fresh=True) for k, v in own.items()}
 
 
 @dataclass(frozen=True)
@@ -160,13 +159,12 @@ def with_one_sample(data: Any, dim: Any) -> Any:
     """A map that has no sample dimension, as a record of one image. Anything else is unchanged."""
     if dim is not None or not isinstance(data, xr.DataArray | xr.Dataset):
         return data
-    given, data = data, readable(data)
     dated = [name for name, own in data.coords.items() if not own.ndim and cf.holds_dates(own)]
     is_map = all(
         cf.find(axis, data, list(data.dims)) is not None for axis in ("latitude", "longitude")
     )
     if cf.sample_candidates(data) or not (dated or (is_map and len(data.dims) <= 2)):
-        return given
+        return data
     name = "time" if "time" in data.coords and not data["time"].ndim else None
     name = name or (str(dated[0]) if dated else unused("time", {*data.dims, *data.coords}))
-    return given.expand_dims(name)
+    return data.expand_dims(name)
