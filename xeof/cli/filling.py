@@ -41,7 +41,7 @@ def run_fill(paths: Sequence[str], options: dict[str, Any]) -> None:
         helpers = _helpers(job, levels)
         helpers |= {} if source.merge is None else {"merge": source.merge}
         domain: Any = everywhere or source.domain or None
-        result = xeof.fill(
+        result: Any = xeof.fill(
             job.fitted.data,
             options["n"],
             domain=domain,

@@ -91,8 +91,8 @@ def with_history(
     record = _joined(parts[0], parts[1], [*fields, *masks.values()], dim)
     if choices.get("every"):
         record = one_at_every(record, dim, Timing(choices["every"], None, None), fields)[0]
-    mask = new.mask | {name: record[key] for name, key in masks.items()}
-    return new, replace(new, record=record, mask=mask)
+    joined = new.mask | {name: record[key] for name, key in masks.items()}
+    return new, replace(new, record=record, mask=joined)
 
 
 def read_background(path: PathLike, like: Input, history: Input | None = None) -> xr.DataArray:

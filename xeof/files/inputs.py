@@ -192,7 +192,7 @@ def read_input(
         found = read_mask(own, field.isel({merged: 0}, drop=True, missing_dims="ignore"), dim=dims)
         if (every or merged) and source.along in found.indexes:
             return found.sortby(source.along).reindex(
-                {source.along: record[source.along]}, "nearest"
+                {source.along: record[source.along]}, method="nearest"
             )
         return found
 

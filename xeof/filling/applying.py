@@ -86,7 +86,7 @@ def _with_history(fit: FilledFit) -> WithHistory:
     alone, layout = fit.single_images.value, fit.layout
     if alone.history is not None and alone.history.value is not None:
         return alone.history.value
-    coverage = sum(map(fit.coverage, layout.parts)) / len(layout.parts)
+    coverage = np.mean(list(map(fit.coverage, layout.parts)), axis=0)
     return unrehearsed(
         fit.pipeline.lowrank.factors(layout), coverage, alone.noise, fit.pipeline.stages
     )

@@ -35,7 +35,7 @@ def rehearse_new_images(rehearsal: Rehearsal) -> tuple[float, list[Refitted], li
             large.append(_Trial(rehearsal, fold, rows, hidden))
     squares = _relative(clouds) + LARGE_GAPS * _relative(large)
     # Of near ties the largest noise wins, since it is safer in sparse images.
-    best = np.flatnonzero(squares <= NOISE_TIE * squares.min())[-1]
+    best = int(np.flatnonzero(squares <= NOISE_TIE * squares.min())[-1])
     clouded, halved = ([trial.fit(best) for trial in kind] for kind in (clouds, large))
     return float(IMAGE_NOISES[best]), clouded, halved
 

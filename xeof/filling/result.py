@@ -70,7 +70,7 @@ class FilledResult(Result[Data], of=FilledFit):
 
         Under a log both are in natural-log units. For a Dataset the names end in the variable's.
         """
-        return self.fit.combined and self.fit.combined.table(self.fit.layout)
+        return self.fit.combined.table(self.fit.layout) if self.fit.combined else None
 
     @property
     def memory(self) -> int:

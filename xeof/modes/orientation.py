@@ -153,7 +153,7 @@ def _at_point(fit: ModesFit, part: Part, point: Mapping[Hashable, Any]) -> Array
     nearest = ties[fit.layout.sites[part.number][ties].argmin()]
     found = {name: labels[nearest] for name, labels in cells.items()}
     around = distance(found)
-    spacing = max(_spacings(cells, around, nearest), default=np.inf)
+    spacing = max(_spacings(cells, around, int(nearest)), default=np.inf)
     if not np.isfinite(away.min()) or away.min() > FARTHEST * spacing:
         shown = {name: np.asarray(value).tolist() for name, value in found.items()}
         raise ValueError(

@@ -128,7 +128,7 @@ def extended(
     longest = max(run.stop - run.start for run in clock.runs(rows))
     usual = int(np.clip(longest // 3, 1, DEFAULT_LAGS))
     shifts = np.array(lags) if np.ndim(lags) else np.arange(int(lags or usual))  # type: ignore[arg-type]
-    starts = clock.starts(rows, shifts[-1])
+    starts = clock.starts(rows, int(shifts[-1]))
     if len(starts) < 2:
         fault = f" is too long: the longest unbroken run has {longest} samples. Use fewer, as in "
         raise InputError(Option("lags", lags), fault, Advice("lags", usual), ".")

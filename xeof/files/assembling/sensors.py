@@ -93,7 +93,7 @@ class Sensors:
                     f"{len(sets)} are given. Give one quoted pattern or folder for each."
                 )
             return _or_one(by_position, files, len(self.sources) > 1)
-        named = defaultdict(list)
+        named: dict[Any, list[Any]] = defaultdict(list)
         for own in sets:
             for name, path in sorted(((self._name(p), p) for p in own), key=lambda pair: pair[0]):
                 named[name] += [path]
@@ -224,7 +224,7 @@ def stacked(
     stamps = dates_at(clock.stamps(wanted), like)
     time = first.record[dim] if cf.holds_dates(first.record[dim]) else xr.DataArray()
     attrs = {key: value for key, value in time.attrs.items() if key not in cf.BOUNDS_ATTRS}
-    axis = xr.Variable(dim, stamps, attrs or {"standard_name": "time"}, time.encoding)
+    axis = xr.Variable([dim], stamps, attrs or {"standard_name": "time"}, time.encoding)
 
     spans = np.hstack([seconds_of(stamps), *(own.span(wanted) for own in placed.values())])
     labels = list(sensors.labels or placed)
@@ -287,7 +287,7 @@ def _collated(placed: Placed, names: Sequence[Hashable], averaged: Sequence[Hash
     if len(numbers) == len(placed.numbers):
         return placed
     dim, record = placed.dim, placed.record.isel({placed.dim: rows})
-    steps = xr.DataArray(placed.numbers, dims=dim, name="step")
+    steps = xr.DataArray(placed.numbers, dims=[dim], name="step")
     for name in (name for name in averaged if name in record and dim in record[name].dims):
         own = placed.record[name]
         groups = xr.DataArray(own.variable).groupby(steps)

@@ -3,6 +3,7 @@
 import math
 import re
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Self
 
 import cftime
@@ -51,7 +52,8 @@ def duration_of(seconds: float) -> str:
 
 def second_of(parts: Any, calendar: str) -> float:
     """That of a year, a month, a day and any time of day."""
-    return float(cftime.date2num(cftime.datetime(*parts, calendar=calendar), EPOCH, calendar))
+    date = partial(cftime.datetime, calendar=calendar)(*parts)
+    return float(cftime.date2num(date, EPOCH, calendar))
 
 
 def window_of(period: Any, calendar: str) -> tuple[float, float]:

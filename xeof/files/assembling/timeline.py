@@ -142,7 +142,7 @@ class Placed:
             if dim not in own.dims:
                 continue
             if name in blanked and own.dtype.kind in "fiu":
-                gappy = kept_where(found[name], xr.Variable(dim, known)).variable
+                gappy = kept_where(found[name], xr.Variable([dim], known)).variable
                 found = found.assign({name: gappy})
             elif own.ndim <= 2 and cf.holds_dates(record[name]):
                 own = own.transpose(dim, ...)

@@ -113,7 +113,7 @@ class Adjustment:
     @cached_property
     def estimated(self) -> Source:
         """The source with the best estimate in place of each observation."""
-        if self.noise is None:
+        if self.noise is None or self.variance is None:
             return self.source
         given = self.source.data.variable
         best: Any = self.restored(np.exp(self.best) if self.part.log else self.best)

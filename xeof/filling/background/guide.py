@@ -81,7 +81,7 @@ class Background:
                 for n in (guide.needs if guide else ())
                 if guide
             }
-            found.append(guide and guide.guess(helpers, layout, part))
+            found.append(guide.guess(helpers, layout, part) if guide else None)
         return found
 
     def describe(self, number: int) -> str:
@@ -123,10 +123,10 @@ def mixed(guides: Sequence[Guide | None], shares: Array) -> Guide | None:
     if not terms:
         return None
     first = terms[0][1]
-    weights = [
+    weights: list[Any] = [
         sum(share * own.weights[n] for share, own in terms) for n in range(len(first.weights))
     ]
-    offset = first.offset.copy(data=sum(share * own.offset.values for share, own in terms))
+    offset = first.offset.copy(data=np.sum([share * own.offset.values for share, own in terms], 0))
     return replace(first, weights=weights, offset=offset)
 
 

@@ -98,7 +98,7 @@ class Helper:
         if time is not None:
             own = step_of(Samples.of(helper, [time]))
             steps = like.steps if like else [step_of(samples), own]
-            layers = at_times(helper, time, samples, (*steps,), target.what)
+            layers = at_times(helper, time, samples, (steps[0], steps[1]), target.what)
         scales = like.scales if like else {own.name: own.scale for own in axes.values()}
         sizes = np.array([own.step and scales.get(own.name, 0) / own.step for own in axes.values()])
         positions = np.reshape([own.positions for own in axes.values()], (-1, target.grid.size))

@@ -169,7 +169,8 @@ class Learner:
     def _mean(self, weights: Array) -> xr.Variable:
         """The map of the mean of that sum of views."""
         pairs = zip(self.helpers, self._each(weights), strict=True)
-        return sum(summed(helper, own, self.part, mean=True) for helper, own in pairs).compute()
+        first, *rest = (summed(helper, own, self.part, mean=True) for helper, own in pairs)
+        return sum(rest, first).compute()
 
     def _level(self, weights: Array) -> Array:
         """The weights of the helpers' mean maps, by which they follow the field's."""
@@ -193,12 +194,15 @@ class Learner:
         readings = [own.reading for own in self.helpers]
         return Guide(readings, self._each(weights), *self._described(slope, offset))
 
-    def _described(self, slope: xr.Variable, offset: xr.Variable) -> list[xr.Variable]:
+    def _described(
+        self, slope: xr.Variable, offset: xr.Variable
+    ) -> tuple[xr.Variable, xr.Variable]:
         names = "factor on the helpers of {}", "offset of the guess of {}"
-        return [
+        slope, offset = (
             xr.Variable(own.dims, own.values, self.part.described(name, None))
             for own, name in zip((slope, offset), names, strict=True)
-        ]
+        )
+        return slope, offset
 
     def by_cell(self, series: Array) -> Guide | None:
         """A guess with a slope of each cell's own, and its regression on the helpers' PCs.

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -127,7 +128,7 @@ def choose_ridge(
     """
     folds = np.array_split(np.arange(len(values)), FOLDS)
     each = [cell_equations(values[rows], guess[rows], pcs[rows]) for rows in folds]
-    whole = [sum(own) for own in zip(*each, strict=True)]
+    whole: list[Any] = [sum(own) for own in zip(*each, strict=True)]
 
     def squares(rows: Array, solution: Array) -> float:
         found = guess[rows] * (1 + solution[0]) + solution[1] + pcs[rows] @ solution[2:]

@@ -41,7 +41,7 @@ def at_times(
     spare = ours.days_per_year != theirs.days_per_year
     if spare and ours.dates is not None and theirs.dates is not None:
         dated = helper.assign_coords({dim: theirs.unsort(theirs.dates.values)})
-        helper = dated.convert_calendar(ours.dates.dt.calendar, dim, align_on="year")
+        helper = dated.convert_calendar(ours.dates.dt.calendar, str(dim), align_on="year")
         theirs = Samples.of(helper, [dim])
     is_finer = steps[0] > SAME_STEP * steps[1] > 0
     wanted, have = _middles(ours, steps[0]), _middles(theirs, steps[1])

@@ -72,12 +72,11 @@ def mended(images: Array, need: Array, sizes: Array) -> Array:
 
     `need` is the share of the field that lies in each cell.
     """
-    stack, last, found = images.reshape(-1, *need.shape).copy(), None, None
+    stack, last = images.reshape(-1, *need.shape).copy(), None
     for number in np.flatnonzero(~np.isfinite(stack.reshape(len(stack), -1)).all(axis=1)):
         gaps = ~np.isfinite(stack[number])
         if last is None or (gaps != last).any():
-            last, found = gaps, nearest_values(gaps, sizes)
-        far, nearest = found
+            last, (far, nearest) = gaps, nearest_values(gaps, sizes)
         stack[number] = np.nan if need[far].sum() > MOST_FAR else stack[number][nearest]
     return stack.reshape(images.shape)
 

@@ -189,7 +189,7 @@ class _Reader:
                 alone,
                 part,
                 source,
-                guesses and guesses[part.number],
+                guesses[part.number] if guesses else None,
                 None if variance is None else model.noises[part.number],
                 None if variance is None else _on_grid(variance, self.fit, part),
             )

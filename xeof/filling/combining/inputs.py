@@ -49,7 +49,8 @@ class Inputs:
         fields = {own.name: own for own in variables if own.name not in names_in(noise)}
         noises = by_variable(_plain(noise, fields), "noise", list(fields))
         logs = by_variable(keywords["transform"], "transform", list(fields))
-        masks, found = masks_of(keywords["mask"], list(fields.values()), data), []
+        masks = masks_of(keywords["mask"], list(fields.values()), data)
+        found: list[Any] = []
         for (name, variable), given, log, mask in zip(
             fields.items(), noises, logs, masks, strict=True
         ):
@@ -197,7 +198,9 @@ class _Options:
 
     def adjustments(self, guides: Sequence[Guide | None]) -> list[Adjustment]:
         return [
-            replace(own, guess=guide and guide.guess(dict(enumerate(each)), own.layout, own.part))
+            replace(own, guess=guide.guess(dict(enumerate(each)), own.layout, own.part))
+            if guide
+            else own
             for own, guide, each in zip(_idle(self.field), guides, self.helpers, strict=True)
         ]
 

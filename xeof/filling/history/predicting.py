@@ -103,18 +103,20 @@ class WindowPipeline(Pipeline):
             layers, _, *space = cut(geometry).cuts
             return Tiles((layers, in_time, *space))
 
+        by_image = marked(operands, PerSample)
+        operands |= {name: PerSample(own[image]) for name, own in by_image.items()}
         found = Pipeline(lowrank, self.stages, self.bounds, self.tiling).on_tiles(
             replace(layout, samples=listed),
             replace(part, dims=dims, chunks=None),
             xr.Variable(dims, self.timeline.observed(part)),
-            _EachWindow(work, list(by_image := marked(operands, PerSample))),
+            _EachWindow(work, list(by_image)),
             tiles,
             turn=PerSample(turn),
             image=PerSample(image),
             lags=PerSample(self.windows.lags[image]),
             ages=PerSample(self.windows.ages[image]),
             modes=PerSample(self.modes[image]),
-            **operands | {name: PerSample(own[image]) for name, own in by_image.items()},
+            **operands,
         )
         values = found.data[rows[np.argsort(samples.order)]]
         values = values.reshape(*samples.shape, *part.space.values())

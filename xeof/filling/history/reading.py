@@ -36,7 +36,8 @@ class Timeline:
     @property
     def shown(self) -> Array:
         """Whether each row has an observation."""
-        return self.joined([sum(own.per_sample for own in i.sources) for i in self.sources]) > 0
+        counts = ([own.per_sample for own in images.sources] for images in self.sources)
+        return self.joined([np.sum(own, axis=0) for own in counts]) > 0
 
     def joined(self, each: Sequence[Array]) -> Array:
         """One (row, ...) array for each source, as one."""

@@ -52,9 +52,8 @@ class Denoiser:
         usual = float(np.mean([spread(values, own).mean() for values, own, _ in pieces]))
         weights = found.weights.copy()
         weights[0, 0] = max(weights[0, 0] - precise, 0.02 * precise)
-        model = cls(
-            replace(found, weights=weights, nugget=1e-7), precise, *np.zeros((3, 0)), usual=usual
-        )
+        found, none = replace(found, weights=weights, nugget=1e-7), np.zeros(0)
+        model = cls(found, precise, none, none, none, usual)
         single = [(values[:8], own[:8], (None, *at[1:])) for values, own, at in pieces]
         span, rng = model.recalled + 1, np.random.default_rng(seed)
         short = [

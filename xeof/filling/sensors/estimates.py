@@ -72,8 +72,8 @@ def noise_variance(values: Array, others: Array, axes: Sequence[int]) -> float:
     change = change - np.nanmean(change)
     change, patches = _surroundings(values, change)
     found = (_covariance(change, own) for own in (patches[:2], patches))
-    (best, error), *others = *filter(None, found), (nugget(values, axes), 0.0)
-    for estimate, own in others:
+    (best, error), *rest = *filter(None, found), (nugget(values, axes), 0.0)
+    for estimate, own in rest:
         if own < error:
             if abs(estimate - best) > (AGREEMENT if own else WITH_NUGGET) * error:
                 break

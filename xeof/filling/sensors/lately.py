@@ -24,7 +24,7 @@ class NoiseAfter(Noise):
     @classmethod
     def of(cls, noise: Noise, earlier: tuple[xr.Variable, ...], times: Array) -> Self:
         denoiser = replace(noise.denoiser, together=noise.denoiser.last)
-        return cls(**vars(noise) | {"denoiser": denoiser}, earlier=earlier, times=times)
+        return cls(**vars(replace(noise, denoiser=denoiser)), earlier=earlier, times=times)
 
     def on_tiles(
         self, layout: Layout, part: Part, values: xr.Variable, noise: xr.Variable, work: Any

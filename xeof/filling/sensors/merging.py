@@ -49,7 +49,7 @@ class Sensors:
         """The rows of a summary."""
         units = f" {units}" if units and units != "1" else ""
         if self.dim is None:
-            return {"noise": f"{self.noise.item():.3g}{units}"}
+            return {"noise": f"{self.noise.values.item():.3g}{units}"}
         rows = zip(self.labels, self.bias.values, self.noise.values, strict=True)
         return {
             f"{self.dim} {name}": "no data"
@@ -79,7 +79,7 @@ class Sensors:
         if self.is_positive:
             # Taking out a bias does not make rain negative.
             mean = mean.where(
-                (mean >= 0) | (stack.data.variable < 0).any(stack.dim) | total.isnull(), 0
+                (mean >= 0) | (stack.data.variable < 0).any([stack.dim]) | total.isnull(), 0
             )
         return like.copy(data=mean.transpose(*like.dims).data), variance.transpose(*like.dims)
 

@@ -130,7 +130,8 @@ def _pieces(lattice: Lattice, count: xr.Variable, values: Any, noise: Any) -> li
     amounts, size = np.cumsum(list(map(amount, every))), np.prod([len(w.taper) for w in every[0]])
     wanted = max(4, FITTED_VALUES // size)
     chosen = np.unique(np.searchsorted(amounts, (np.arange(wanted) + 0.5) / wanted * amounts[-1]))
+    positions = lattice.geometry.positions
     return [
-        (*(np.asarray(own[box(at)][0]) for own in (values, noise)), lattice.geometry.positions(at))
+        (np.asarray(values[box(at)][0]), np.asarray(noise[box(at)][0]), positions(at))
         for at in (every[number] for number in chosen)
     ]

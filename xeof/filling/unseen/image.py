@@ -113,7 +113,7 @@ class FilledImage[Data: (xr.DataArray, xr.Dataset)](BaseResult, of=ImageFit):
     @property
     def sensors(self) -> xr.Dataset | None:
         """Each sensor's `bias` against the first, and its `noise`. None unless they were merged."""
-        return self.fit.combined and self.fit.combined.table(self.fit.layout)
+        return self.fit.combined.table(self.fit.layout) if self.fit.combined else None
 
     @checked()
     def interval(self, level: float = 0.95) -> tuple[Data, Data]:
