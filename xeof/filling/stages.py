@@ -108,11 +108,16 @@ Stages = tuple[Sequence[Stage], ...]
 """Those of each variable."""
 
 
-def errors_left(cases: Sequence[HeldTile], stages: Sequence[Stage]) -> list[Array]:
-    """The errors of all the stages at the hidden values of each tile."""
+def after(cases: Sequence[HeldTile], stages: Sequence[Stage]) -> Sequence[HeldTile]:
+    """The tiles with what the stages add to them."""
     for stage in (stage for stage in stages if stage.is_kept):
         cases = list(map(HeldTile.after, cases, stage.rehearse(cases), strict=True))
-    return [case.left for case in cases]
+    return cases
+
+
+def errors_left(cases: Sequence[HeldTile], stages: Sequence[Stage]) -> list[Array]:
+    """The errors of all the stages at the hidden values of each tile."""
+    return [case.left for case in after(cases, stages)]
 
 
 def fit_stages(

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from xeof.filling.kriging.solver import Schedule
-from xeof.filling.kriging.stage import Kriging, Term, _term, _Trial
+from xeof.filling.kriging.stage import Kriging, Stacking, Term, first_term
 from xeof.filling.stages import HeldTile
 
 ITERATIONS = (24, 40)
@@ -36,10 +36,10 @@ def kriging_like(terms: Sequence[Term], cases: Sequence[HeldTile]) -> tuple[Krig
     wanted = max((own.schedule.iterations for own in terms), default=0)
     schedule = Schedule(int(np.clip(wanted, *ITERATIONS)))
     found = (
-        _term(tiles, background, *own) or _term(tiles, background, own[0], False)
+        first_term(tiles, background, *own) or first_term(tiles, background, own[0], False)
         for background, own in choices.items()
     )
-    trial = _Trial.of([replace(own, schedule=schedule) for own in found if own], cases)
+    trial = Stacking.of([replace(own, schedule=schedule) for own in found if own], cases)
     n_images = len({case.rows[-1] for case in cases})
     share, weighed = n_images / (n_images + PRIOR_IMAGES * bool(terms)), []
     for term, weight in zip(trial.terms, trial.weights.tolist(), strict=True):

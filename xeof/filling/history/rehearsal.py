@@ -21,7 +21,7 @@ from xeof.filling.kriging.stage import Kriging
 from xeof.filling.lagged.stage import Lagged
 from xeof.filling.patches import Patch
 from xeof.filling.rehearsal import Rehearsal
-from xeof.filling.stages import HeldTile, Stage, Stages, errors_left
+from xeof.filling.stages import HeldTile, Stage, Stages, after, errors_left
 from xeof.filling.uncertainty.features import Unknown
 from xeof.filling.uncertainty.posterior import CellPosterior, ImagePosterior
 from xeof.filling.uncertainty.variance import Missed, Variance
@@ -175,9 +175,3 @@ def variances_of(
         for group in set(groups)
     }
     return tuple(found[group] for group in groups)
-
-
-def after(cases: Sequence[HeldTile], stages: Sequence[Stage]) -> Sequence[HeldTile]:
-    for stage in (stage for stage in stages if stage.is_kept):
-        cases = list(map(HeldTile.after, cases, stage.rehearse(cases), strict=True))
-    return cases

@@ -54,7 +54,7 @@ def krige(
     noise v falls geometrically, so that large scales settle first, as in multigrid. Cost: one
     transform and its inverse per iteration, at most 4 (T + Y + X) operations per value.
     """
-    bases = [None if p is None else _basis(tuple(np.diff(p).round(3))) for p in positions]
+    bases = [None if p is None else laplacian_basis(tuple(np.diff(p).round(3))) for p in positions]
     spectrum = covariance.spectrum([None if basis is None else basis[0] for basis in bases])
     largest = float(np.vdot(spectrum, spectrum) / spectrum.sum())
     noises = schedule.noises(largest, 1 / float(np.mean(1 / spectrum)))
@@ -122,7 +122,7 @@ def _wiener(
 
 
 @lru_cache(64)
-def _basis(steps: tuple[float, ...]) -> tuple[Array, Array]:
+def laplacian_basis(steps: tuple[float, ...]) -> tuple[Array, Array]:
     """The eigenpairs of the Laplacian whose links weaken as the steps between points grow."""
     difference = np.diff(np.eye(len(steps) + 1), axis=0)
     values, vectors = np.linalg.eigh(difference.T / np.array(steps) @ difference)

@@ -71,9 +71,9 @@ class Kriging(Stage):
         in_space = any(places is not None for tile in tiles for places in tile.positions[1:])
         backgrounds = [own for own in BACKGROUNDS if in_space or own != "level"]
 
-        def first(power: float, screens: bool = False) -> _Trial:
-            terms = thread_map(lambda own: _term(tiles, own, power, screens), backgrounds)
-            return _Trial.of([term for term in terms if term], cases)
+        def first(power: float, screens: bool = False) -> Stacking:
+            terms = thread_map(lambda own: first_term(tiles, own, power, screens), backgrounds)
+            return Stacking.of([term for term in terms if term], cases)
 
         best = first(1).useful()
         roots = (first(power).useful() for power in powers_for(tiles)[1:])
@@ -84,7 +84,9 @@ class Kriging(Stage):
             if gain < needed or not best.terms:
                 break
             # The terms change together, since one that converges alone hides the gain of another.
-            trial = _Trial.of([replace(own, schedule=Schedule(count)) for own in best.terms], cases)
+            trial = Stacking.of(
+                [replace(own, schedule=Schedule(count)) for own in best.terms], cases
+            )
             gain = 1 - trial.error / (best.error + 1e-300)
             best = trial if gain > 0 else best
         best = best.useful()
@@ -147,7 +149,7 @@ class Kriging(Stage):
 
 
 @dataclass(frozen=True)
-class _Trial:
+class Stacking:
     """Some terms, and what each of them adds to each tile."""
 
     terms: Sequence[Term]
@@ -155,7 +157,7 @@ class _Trial:
     cases: Sequence[HeldTile]
 
     @classmethod
-    def of(cls, terms: Sequence[Term], cases: Sequence[HeldTile]) -> _Trial:
+    def of(cls, terms: Sequence[Term], cases: Sequence[HeldTile]) -> Stacking:
         jobs = [(Kriging([term]), case.tile) for term in terms for case in cases]
         found = iter(list(thread_map(lambda job: job[0].predict(job[1]), jobs)))
         return cls(terms, [[next(found) for _ in cases] for _ in terms], cases)
@@ -174,14 +176,14 @@ class _Trial:
     def error(self) -> float:
         return self._weighed[2]
 
-    def beside(self, other: _Trial) -> _Trial:
-        return _Trial([*self.terms, *other.terms], [*self.fields, *other.fields], self.cases)
+    def beside(self, other: Stacking) -> Stacking:
+        return Stacking([*self.terms, *other.terms], [*self.fields, *other.fields], self.cases)
 
-    def useful(self) -> _Trial:
+    def useful(self) -> Stacking:
         """The terms whose share of the correction is not tiny against the error that is left."""
         effects = self.weights * np.linalg.norm(self._weighed[0], axis=0)
         kept = np.flatnonzero(effects > LEAST_EFFECT * self.error).tolist()
-        return _Trial([self.terms[n] for n in kept], [self.fields[n] for n in kept], self.cases)
+        return Stacking([self.terms[n] for n in kept], [self.fields[n] for n in kept], self.cases)
 
 
 def kriging_among(stages: Sequence[Stage]) -> Kriging:
@@ -189,7 +191,7 @@ def kriging_among(stages: Sequence[Stage]) -> Kriging:
     return next((replace(own, gain=None) for own in stages if type(own) is Kriging), Kriging([]))
 
 
-def _term(tiles: Sequence[Tile], background: str, power: float, screens: bool) -> Term | None:
+def first_term(tiles: Sequence[Tile], background: str, power: float, screens: bool) -> Term | None:
     """None if it `screens`, and finds no call to."""
     cap = None
     if screens:

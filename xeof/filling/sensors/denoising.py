@@ -8,7 +8,7 @@ import numpy as np
 
 from xeof.engine import Array
 from xeof.filling.kriging.covariance import Covariance, fit_covariance
-from xeof.filling.kriging.solver import _basis
+from xeof.filling.kriging.solver import laplacian_basis
 from xeof.filling.tiles.tile import Positions, along, gaussian
 
 PRECISE_SHARE, PRECISE_RANGE = 0.15, 2.5
@@ -123,7 +123,9 @@ class Denoiser:
 
     def _spectrum(self, positions: Positions) -> tuple[dict[int, Array], Array]:
         """The basis along each axis that has neighbours, and the signal's size in it."""
-        bases = [None if p is None else _basis(tuple(np.diff(p).round(3))) for p in positions]
+        bases = [
+            None if p is None else laplacian_basis(tuple(np.diff(p).round(3))) for p in positions
+        ]
         spectrum = self.covariance.spectrum([own and own[0] for own in bases])
         return {axis: own[1] for axis, own in enumerate(bases) if own}, np.sqrt(spectrum)
 
