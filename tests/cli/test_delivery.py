@@ -271,6 +271,16 @@ def test_a_record_too_large_for_memory_is_delivered_alike(days, fitted, monkeypa
     xr.testing.assert_allclose(xr.load_dataset("lazy.nc"), xr.load_dataset(fitted[1]), atol=0.0101)
 
 
+def test_a_noise_in_the_fields_units_is_relative_under_a_log(days):
+    options = ("--var", SST, "-n", 2, "--log", "--noise", "sses_standard_deviation")
+    xeof_command("fill", days, "out.nc", *options)
+    record = xeof.open_files(days, SST)[SST]
+    wanted = xeof.fill(record, 2, transform="log", noise=(0.1 / record).drop_attrs())
+    found = xr.load_dataset("out.nc")[SST]
+    np.testing.assert_allclose(found, wanted.filled, rtol=0, atol=0.01)
+    assert abs(found - record).max() < 0.3
+
+
 def test_one_image_needs_no_date():
     image = gappy()[0].drop_vars("time")
     image.to_netcdf("in.nc")

@@ -93,8 +93,8 @@ def test_granules_of_one_pass_are_averaged(folders, expected, tmp_path):
     write_sensor(TRUTH + 1, tmp_path, "A", 14, absent=[0])
     found = read_input([*folders, tmp_path], var=[SST], merge="sensor", noise=["sses_bias"])
     np.testing.assert_allclose(found.data, expected + np.array([0.5, 0])[:, None, None], atol=0.01)
-    assert found.noise[SST].dims == found.data.dims
-    np.testing.assert_allclose(found.noise[SST].max(["lat", "lon"])[1], 0.2, rtol=1e-6)
+    assert found.noise()[SST].dims == found.data.dims
+    np.testing.assert_allclose(found.noise()[SST].max(["lat", "lon"])[1], 0.2, rtol=1e-6)
 
 
 def test_a_sensor_of_a_model_may_have_no_file(folders, tmp_path):

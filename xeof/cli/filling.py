@@ -82,8 +82,13 @@ def _helpers(job: Job, levels: Sequence[float], history: Input | None = None) ->
     fitted, names = job.fitted, job.fitted.names
     if len(levels) not in (0, 1, len(names)):
         raise click.UsageError(f"Give one --noise, or one for each of {names}.")
-    noises: dict[Any, Any] = dict(zip(names, [*levels] * len(names), strict=False)) or fitted.noise
-    for name, earlier in history.noise.items() if history else ():
+    logged = names if job.options["log"] else job.options["log_var"]
+    if job.model is not None:
+        parts = job.model.fit.layout.parts
+        logged = [name for name, part in zip(names, parts, strict=False) if part.log]
+    noises: dict[Any, Any] = dict(zip(names, [*levels] * len(names), strict=False))
+    noises = noises or fitted.noise(logged)
+    for name, earlier in history.noise(logged).items() if history else ():
         noises[name] = xr.concat([earlier, noises[name]], fitted.dims[-1], join="outer")
     fields = [read_background(own, fitted, history) for own in job.options["background"]]
     given = {"noise": noises if fitted.as_dataset else noises.get(names[0])} if noises else {}

@@ -14,6 +14,7 @@ from xeof.fields.cf.rules import DERIVED
 from xeof.fields.interpreting import own_coords
 from xeof.fields.labels import applied_members, applied_name, refuse_taken
 from xeof.fields.loading import boolean, masked
+from xeof.fields.units import plain
 from xeof.files.assembling.sensors import SENSOR, VARIABLE, Sensors, one_each_sensor, stacked
 from xeof.files.assembling.source import Choices, Source, noise_name, one_each, read_source
 from xeof.files.assembling.steps import DAY, EARLY, Step
@@ -72,11 +73,18 @@ class Input:
             data[name] = data[name].copy(data=inside.data)
         return data if self.as_dataset else data[self.names[0]]
 
-    @property
-    def noise(self) -> dict[Hashable, xr.DataArray]:
-        """The standard error of each field's values, if variables were named for that."""
+    def noise(self, logged: Sequence[Hashable] = ()) -> dict[Hashable, xr.DataArray]:
+        """The standard error of each field's values, if variables were named for that.
+
+        For a field that is `logged`, one with units becomes its share of each value.
+        """
         given = [name for name in self.names if noise_name(name) in self.record]
-        return {name: self.record[noise_name(name)].reset_coords(drop=True) for name in given}
+        found = {name: self.record[noise_name(name)].reset_coords(drop=True) for name in given}
+        for name in found.keys() & logged:
+            if plain(found[name].attrs.get("units", "")) not in ("", "1"):
+                values = self.record[name].variable
+                found[name] = (found[name] / values.where(values > 0)).drop_attrs(deep=False)
+        return found
 
     @property
     def dates(self) -> Any:
