@@ -15,7 +15,7 @@ from xeof.engine import PerValue, blend
 from xeof.engine.tiles import Cut, Tiles
 from xeof.filling import fitting
 from xeof.filling.kriging.covariance import SCALES, Covariance, fit_covariance
-from xeof.filling.kriging.solver import Schedule, _basis, krige
+from xeof.filling.kriging.solver import Schedule, krige, laplacian_basis
 from xeof.filling.kriging.stage import Kriging, Term
 from xeof.filling.tiles.geometry import Tiling
 from xeof.filling.tiles.lattice import Lattice
@@ -170,7 +170,7 @@ def test_the_solver_approaches_exact_kriging():
     weights = np.zeros((10, 10))
     weights[0, 0], weights[2, 3] = 0.02, 1
     covariance, shape = Covariance(SCALES, weights, 1), (6, 10, 12)
-    bases = [_basis((1.0,) * (size - 1)) for size in shape]
+    bases = [laplacian_basis((1.0,) * (size - 1)) for size in shape]
     vectors = np.kron(np.kron(bases[0][1], bases[1][1]), bases[2][1]).astype(float)
     spectrum = covariance.spectrum([values for values, _ in bases]).ravel()
     field = vectors @ (np.sqrt(spectrum) * rng.standard_normal(spectrum.size))
