@@ -172,6 +172,17 @@ def test_a_history_may_be_a_list_of_days():
         model.apply(observed[47], history=["yesterday.nc"])
 
 
+def test_a_day_that_the_history_has_twice_counts_once():
+    _, observed, model = case()
+    twice = xr.concat([observed[46:47] + 1, observed[43:47], observed[45:46]], "time")
+    expected = model.apply(observed[47], history=observed[43:47])
+    assert_same(model.apply(observed[47], history=twice), expected)
+    flagged = twice.assign_coords(sea=xr.ones_like(twice, bool))
+    today = observed[47].assign_coords(sea=xr.ones_like(observed[47], bool))
+    found = model.apply(today, "sea", history=flagged)
+    np.testing.assert_allclose(found["filled"], expected["filled"], atol=2e-4)
+
+
 def test_members_help_only_themselves():
     _, observed, model = case()
     both = xr.concat([observed, observed[:, ::-1].assign_coords(lat=observed["lat"])], "member")

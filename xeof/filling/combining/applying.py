@@ -209,7 +209,8 @@ def _covering(noise: Any, variable: xr.DataArray, data: Any, fit: Layout) -> Any
     dims = [dim for dim in noise.dims if dim not in fit.grids[0].dims and dim in variable.coords]
     if time in noise.dims and time not in noise.indexes:
         return None
-    return noise.reindex({d: np.atleast_1d(variable[d]) for d in dims if d in noise.indexes})
+    labels = {dim: np.atleast_1d(variable[dim]) for dim in dims if dim in noise.indexes}
+    return noise.drop_duplicates(list(labels), keep="last").reindex(labels)
 
 
 def _on_grid(data: xr.DataArray, fit: Layout, part: Part) -> xr.Variable:

@@ -158,8 +158,9 @@ def _times(samples: Samples, fit: Samples, what: str) -> Array:
 
 
 def _used(before: Array, now: Array, reach: int) -> Array:
-    """The rows of the history that some new image can reach. A new image replaces its namesake."""
-    others = np.flatnonzero(~np.isin(before.round(4), now.round(4)))
+    """The rows of the history that some new image can reach. The last given of a time counts."""
+    is_last = np.diff(before.round(4), append=np.inf) > 0
+    others = np.flatnonzero(is_last & ~np.isin(before.round(4), now.round(4)))
     following = np.append(now, np.inf)[np.searchsorted(now, before[others])]
     between = np.searchsorted(before[others], following) - np.arange(len(others))
     return others[(following - before[others] <= reach + 0.5) & (between <= reach)]
@@ -192,6 +193,7 @@ def _masks(
         own = named(own, history) if isinstance(history, xr.DataArray | xr.Dataset) else own
         if isinstance(own, xr.DataArray) and time in own.dims:
             if time in own.indexes and time in variable.coords:
+                own = own.drop_duplicates(time, keep="last")
                 own = own.reindex({time: np.atleast_1d(variable[time])}, fill_value=True)
                 own = own if time in variable.dims else own.squeeze(time)
             else:
