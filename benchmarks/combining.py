@@ -2,6 +2,7 @@
 
 import numpy as np
 import xarray as xr
+from scipy.ndimage import gaussian_filter
 
 import xeof
 from benchmarks.common import cloudy_field, rmse, shared, table
@@ -95,6 +96,31 @@ def helper_rows(name, seed=0):
         yield name, kind, *errors, *(covered(result, noisy, where) for where in gaps)
 
 
+def analyses(observed, filled):
+    """An earlier fill, a Gaussian smoother in space and time, and a daily update of yesterday."""
+    mean, seen = observed.mean("time"), observed.notnull().values.astype(float)
+    values, days = (observed - mean).fillna(0).values, [0]
+    total, weight = (gaussian_filter(own, (1, 1.5, 1.5)) for own in (values, seen))
+    for image, shown in zip(values, seen, strict=True):
+        news, share = (gaussian_filter(own, 1.5) for own in ((image - days[-1]) * shown, shown))
+        days.append(days[-1] + news / (share + 0.1))
+    each = {"Smoother": total / (weight + 1e-3), "Daily update": days[1:]}
+    return {"Earlier fill": filled} | {k: observed.copy(data=own) + mean for k, own in each.items()}
+
+
+def analysis_rows(name, seed=0):
+    truth = FIELDS[name]().transpose("time", ...)[:40, :16, :20]
+    noisy, observed, _ = with_outage(truth, np.random.default_rng(seed))
+    plain, gaps = observed.eof.fill(), observed.isnull()
+    yield name, "None", "", "", rmse(plain.filled.where(gaps), noisy), covered(plain, noisy, gaps)
+    for kind, analysis in analyses(observed, plain.filled).items():
+        for size in (1, 2, 4):
+            helper = analysis.coarsen(dict.fromkeys(truth.dims[1:], size)).mean()
+            result = observed.eof.fill(background=helper)
+            found, error = "seems made" in repr(result), rmse(result.filled.where(gaps), noisy)
+            yield name, kind, size, str(found), error, covered(result, noisy, gaps)
+
+
 def companion_row(name):
     case = middle("wider", name, *COMPANIONS[name])
     observed, helper, withheld = case["observed"], case["companion"], case["withheld"]
@@ -135,6 +161,9 @@ def main():
     table("A coarse helper", ["Field", "Helper", *header, "Covered", "In the outage"], rows)
     rows = map(companion_row, COMPANIONS)
     table("Real helpers", ["Record", *routes, "Covered"], rows)
+    rows = (row for name in FIELDS for row in analysis_rows(name))
+    header = ["Field", "Helper", "Coarser by", "Found", "Error", "Covered"]
+    table("Helpers made from the observations", header, rows)
     routes = ["first alone", "by hand", "`merge`"]
     header = [f"{where}: {route}" for where in ("All", "Gaps") for route in routes]
     header += ["Bias", "Noise 1", "Noise 2", "Covered: seen", "Covered: gaps"]

@@ -147,6 +147,57 @@ def test_pure_noise_is_left_out(observed, helper):
     assert result.apply(small(observed)[3])["filled"].notnull().all()
 
 
+def earlier_fill(observed):
+    return observed.eof.fill().filled
+
+
+def weighted_mean(observed):
+    each = (observed - 15).fillna(0).values, observed.notnull().values.astype(float)
+    total, weight = (gaussian_filter(own, 1.5) for own in each)
+    return observed.copy(data=15 + total / (weight + 1e-3))
+
+
+def updated_daily(observed):
+    days = [np.full(observed.shape[1:], 15.0)]
+    for image in observed.values:
+        each = np.nan_to_num(image - days[-1]), np.isfinite(image).astype(float)
+        total, weight = (gaussian_filter(own, 1.5) for own in each)
+        days.append(days[-1] + total / (weight + 0.1))
+    return observed.copy(data=days[1:])
+
+
+@pytest.mark.parametrize("analyse", [earlier_fill, weighted_mean, updated_daily])
+def test_an_analysis_of_the_same_observations_is_left_out(observed, analyse):
+    field = observed[:40]
+    result = field.eof.dineof(4, background=analyse(field).coarsen(lat=2, lon=2).mean())
+    plain = field.eof.dineof(4)
+    xr.testing.assert_identical(result.filled, plain.filled)
+    xr.testing.assert_identical(result.error, plain.error)
+    assert "sst: seems made from these observations, so not used" in repr(result)
+
+
+def test_an_independent_helper_is_kept_beside_an_analysis(observed, helper, tmp_path):
+    field = observed[:40].chunk(time=15)
+    both = {"analysis": weighted_mean(observed[:40]), "model": helper}
+    result = field.eof.dineof(4, background=both)
+    expected = field.eof.dineof(4, background=helper)
+    np.testing.assert_allclose(result.filled, expected.filled, atol=0.05)
+    result.to_netcdf(tmp_path / "model.nc", field=False)
+    model = xeof.open_result(tmp_path / "model.nc")
+    assert "analysis: seems made from these observations, so its changes are not used" in repr(
+        model
+    )
+    assert "less error under clouds" in repr(model)
+    assert model.apply(observed[45], background=helper)["filled"].notnull().all()
+
+
+def test_gaps_that_follow_the_field_do_not_make_a_helper_dependent(truth):
+    frozen = truth.clip(min=14.5)
+    field = seen(frozen, 0.05, 1).where(frozen > 14.5)
+    result = field.eof.dineof(4, background=frozen.coarsen(lat=2, lon=2).mean())
+    assert "less error under clouds" in repr(result)
+
+
 def test_a_helpers_units_and_storage_do_not_matter(observed, helper):
     field = small(observed)
     expected = field.eof.dineof(4, background=helper)

@@ -69,6 +69,8 @@ class Background:
     """None for a variable that the helpers say nothing of."""
     gains: Sequence[Sequence[float]]
     """For each variable, how much they lowered the error under clouds and in outages."""
+    dependent: Sequence[Sequence[int]] = ()
+    """For each variable, the helpers that were made from its observations."""
 
     def guesses(self, background: Any, layout: Layout) -> list[xr.Variable | None]:
         """For new images, which have that `layout`."""
@@ -85,7 +87,16 @@ class Background:
         return found
 
     def describe(self, number: int) -> str:
-        names, guide = ", ".join(name or "unnamed" for name in self.names), self.guides[number]
+        names = [name or "unnamed" for name in self.names]
+        dependent = self.dependent[number] if self.dependent else ()
+        others = [n for n in range(len(names)) if n not in dependent]
+        texts = [self._use(number, others)] if others else []
+        use = "its changes are not used" if self.guides[number] else "not used"
+        texts += [f"{names[n]}: seems made from these observations, so {use}" for n in dependent]
+        return "; ".join(texts)
+
+    def _use(self, number: int, helpers: Sequence[int]) -> str:
+        names, guide = ", ".join(self.names[n] or "unnamed" for n in helpers), self.guides[number]
         if guide is None:
             return f"{names}: no gain, so not used"
         if not guide.needs:
@@ -95,7 +106,7 @@ class Background:
             f"{abs(gain):.0%} {'less' if gain >= 0 else 'more'} error {where}"
             for gain, where in gains
         )
-        weights = ", ".join(f"{own.sum():.3g}" for own in guide.weights)
+        weights = ", ".join(f"{guide.weights[n].sum():.3g}" for n in helpers)
         pcs = f", and {len(guide.by_cell.pc_maps)} PCs at each cell" if guide.by_cell else ""
         return f"{names}: {text}; weight {weights}{pcs}"
 

@@ -54,13 +54,16 @@ class Learner:
     seed: int
     extends: bool
     """Whether cells that were never observed are filled too."""
+    dependent: Sequence[int]
+    """The helpers that were made from the observations. They are read as static maps."""
 
     def guides(self) -> dict[str, Guide | None]:
         """By name. The first uses the helpers only as maps of the mean, if at all."""
         maps = self._guide(0 * self._weights["fine"])
         # No rehearsal shows what a map does for cells that are never observed.
         found = {"none": maps if self.extends else None}
-        if maps and not self.extends and not all(own.reading.steps for own in self.helpers):
+        static = {n for n, own in enumerate(self.helpers) if not own.reading.steps}
+        if maps and not self.extends and static - {*self.dependent}:
             found["maps"] = maps
         tried: list[Array] = []
         for name, weights in self._weights.items():
@@ -179,6 +182,8 @@ class Learner:
         level = centred(left[..., None], seen)[1][..., 0]
         level = np.where(seen.any(axis=1, keepdims=True), level, np.nan)
         level, means = level - np.nanmean(level[0]), means - means[0].mean(axis=(0, 1))
+        usable = [self.extends or n not in self.dependent for n in range(len(self.helpers))]
+        means = means * np.repeat(usable, [own.n_views for own in self.helpers])
         plain = Contrast(np.zeros(0, bool))
         found, share = whitened(level, means, self._sizes(level, means), plain, 1)
         # A coarse map of noise has few values, and may well resemble the field's by chance.

@@ -14,6 +14,7 @@ from xeof.fields.loading import Field, masks_of, variables_of
 from xeof.fields.samples import Samples
 from xeof.filling.adjusting.adjustments import Adjustment, Combined, departures_of
 from xeof.filling.background.choosing import WORTH, best_mixture, loss, sizes_of
+from xeof.filling.background.dependence import dependent
 from xeof.filling.background.guide import Background, Guide, helper_for, mixed
 from xeof.filling.background.helper import Helper, listed
 from xeof.filling.background.learning import Learner
@@ -96,7 +97,7 @@ class Inputs:
             unseen = unseen_cells(field, True if domain is None else domain)
             options = _Options.of(field, self.background, unseen, seed)
             guides = options.named("none")
-            background = Background(options.names, guides, [[]] * len(guides))
+            background = options.background(guides, [[]] * len(guides))
             adjustments = options.adjustments(guides)
         adjustments, combined = self._with_noise(adjustments, background, seed)
         fit = ImageFit.of(departures_of(field, adjustments), domain, is_bare)
@@ -182,9 +183,14 @@ class _Options:
             [helper_for(own, layout, part, cells) for own in given]
             for part, cells in zip(layout.parts, unseen, strict=True)
         ]
+        found = [dependent(field, *pair) for pair in zip(layout.parts, helpers, strict=True)]
+        for each, numbers in zip(helpers, found, strict=True):
+            for n in numbers:
+                # No rehearsal can vouch for its changes, so new images will not need it.
+                each[n] = replace(each[n], reading=replace(each[n].reading, steps=[]))
         learners = [
-            Learner(field, part, own, seed, cells is not None)
-            for part, own, cells in zip(layout.parts, helpers, unseen, strict=True)
+            Learner(field, part, own, seed, cells is not None, numbers)
+            for part, own, cells, numbers in zip(layout.parts, helpers, unseen, found, strict=True)
         ]
         names = [own.reading.name for own in helpers[0]]
         return cls(field, names, helpers, learners, [own.guides() for own in learners])
@@ -195,6 +201,11 @@ class _Options:
         return tuple(
             own.get(name, other) for own, other in zip(self.guides, likeliest, strict=True)
         )
+
+    def background(
+        self, guides: tuple[Guide | None, ...], gains: Sequence[Sequence[float]]
+    ) -> Background:
+        return Background(self.names, guides, gains, [own.dependent for own in self.learners])
 
     def adjustments(self, guides: Sequence[Guide | None]) -> list[Adjustment]:
         return [
@@ -249,7 +260,7 @@ class _Contest:
         logging.getLogger(__name__).info("background, %s: gains of %s", name, gains)
         if self._loss(name) <= self._loss(self.leader):
             self.leader = name
-            self.winner = Background(self.options.names, guides, gains), adjustments, trained
+            self.winner = self.options.background(guides, gains), adjustments, trained
 
     def _loss(self, name: str) -> float:
         margin = WORTH / len(self.options.guides) * (name != "none")
