@@ -176,6 +176,17 @@ def at_held(cases: Sequence[HeldTile], fields: Sequence[Array]) -> Array:
     return np.concatenate([own[case.held] for case, own in zip(cases, fields, strict=True)])
 
 
+def if_worthwhile(
+    stage: Stage, cases: Sequence[HeldTile], worth: float
+) -> tuple[float, list[Array]] | None:
+    """Its best weight and what it then adds, unless that takes under `worth` off the error."""
+    corrections, left = stage.rehearse(cases), all_left(cases)
+    (weight,), error = weigh(at_held(cases, corrections)[:, None], left)
+    if error >= (1 - worth) * np.linalg.norm(left):
+        return None
+    return float(weight), [float(weight) * own for own in corrections]
+
+
 def weigh(columns: Array, truth: Array) -> tuple[Array, float]:
     """Non-negative least-squares weights, and the norm of the errors that are left."""
     from scipy.optimize import nnls

@@ -16,7 +16,7 @@ from xeof.engine.kernels import even_ranges
 from xeof.filling.flow.motion import Tracking, Warp, carried
 from xeof.filling.kriging.covariance import Covariance, fit_covariance
 from xeof.filling.kriging.solver import Schedule, krige
-from xeof.filling.stages import HeldTile, Stage, all_left, at_held, weigh
+from xeof.filling.stages import HeldTile, Stage, all_left, at_held, if_worthwhile, weigh
 from xeof.filling.tiles.departures import Departures, named, powers_for
 from xeof.filling.tiles.tile import Positions, Tile
 
@@ -57,11 +57,10 @@ class Flow(Stage):
         stages = [cls(None, 1.0, *view)._fitted(tried) for view in views]
         columns = (at_held(tried, stage.rehearse(tried))[:, None] for stage in stages)
         stage = stages[np.argmin([weigh(own, all_left(tried))[1] for own in columns])]
-        corrections, left = stage.rehearse(cases), all_left(cases)
-        (weight,), error = weigh(at_held(cases, corrections)[:, None], left)
-        if error > (1 - WORTH) * np.linalg.norm(left):
+        if (found := if_worthwhile(stage, cases, WORTH)) is None:
             return cls(), []
-        return replace(stage, weight=float(weight)), [float(weight) * own for own in corrections]
+        weight, corrections = found
+        return replace(stage, weight=weight), corrections
 
     def predict(self, tile: Tile) -> Array:
         if self.covariance is None or not can_track(tile):

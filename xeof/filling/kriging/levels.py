@@ -12,7 +12,7 @@ import numpy as np
 
 from xeof.engine import Array
 from xeof.filling.kriging.stage import Kriging, kriging_among
-from xeof.filling.stages import HeldTile, Stage, all_left, at_held, weigh
+from xeof.filling.stages import HeldTile, Stage, if_worthwhile
 from xeof.filling.tiles.departures import Departures
 from xeof.filling.tiles.tile import Tile
 
@@ -38,15 +38,13 @@ class Levels(Stage):
         cls, cases: Sequence[HeldTile], earlier: Sequence[Stage] = ()
     ) -> tuple[Self, list[Array]]:
         """Cost: four krigings, or none if the levels have the same gaps."""
-        stage, left = cls(kriging_among(earlier)), all_left(cases)
+        stage = cls(kriging_among(earlier))
         shown = sum(own.seen[case.held].sum() for case in cases for own in case.tile.levels)
-        if stage.is_kept and shown > LEAST_SHOWN * len(left):
-            corrections = stage.rehearse(cases)
-            (weight,), error = weigh(at_held(cases, corrections)[:, None], left)
-            if error < (1 - WORTH) * np.linalg.norm(left):
-                weight = float(weight)
-                return replace(stage, weight=weight), [weight * own for own in corrections]
-        return cls(Kriging([])), []
+        is_tried = stage.is_kept and shown > LEAST_SHOWN * sum(len(case.truth) for case in cases)
+        if not is_tried or (found := if_worthwhile(stage, cases, WORTH)) is None:
+            return cls(Kriging([])), []
+        weight, corrections = found
+        return replace(stage, weight=weight), corrections
 
     def predict(self, tile: Tile) -> Array:
         """With correlations r and s, two levels that both show a place share it: 1 / (1 + r s)."""

@@ -12,7 +12,7 @@ import numpy as np
 
 from xeof.engine import Array, thread_map
 from xeof.filling.kriging.stage import Kriging, Term, kriging_among
-from xeof.filling.stages import HeldTile, Stage, all_left, at_held, boxes_in, weigh
+from xeof.filling.stages import HeldTile, Stage, all_left, at_held, boxes_in, if_worthwhile, weigh
 from xeof.filling.tiles.tile import Tile
 
 MOST_TRIED = 6
@@ -53,11 +53,10 @@ class Regions(Stage):
             left = all_left(parts) * root
             if weigh((changes * root)[:, None], left)[1] > (1 - WORTH / 2) * np.linalg.norm(left):
                 return idle, []
-        corrections, left = stage.rehearse(cases), all_left(cases)
-        (weight,), error = weigh(at_held(cases, corrections)[:, None], left)
-        if error > (1 - WORTH) * np.linalg.norm(left):
+        if (found := if_worthwhile(stage, cases, WORTH)) is None:
             return idle, []
-        return replace(stage, weight=float(weight)), [float(weight) * own for own in corrections]
+        weight, corrections = found
+        return replace(stage, weight=weight), corrections
 
     def predict(self, tile: Tile) -> Array:
         total = np.zeros_like(tile.residual)

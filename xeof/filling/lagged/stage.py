@@ -14,7 +14,7 @@ import numpy as np
 from xeof.engine import Array, thread_map
 from xeof.engine.tiles import Cut, Tiles
 from xeof.filling.lagged.autoregression import Autoregression
-from xeof.filling.stages import HeldTile, Stage, all_left, at_held, boxes_of, weigh
+from xeof.filling.stages import HeldTile, Stage, all_left, at_held, boxes_of, if_worthwhile, weigh
 from xeof.filling.tiles.departures import Departures, named, powers_for
 from xeof.filling.tiles.geometry import Geometry
 from xeof.filling.tiles.tile import Tile
@@ -67,12 +67,11 @@ class Lagged(Stage):
             return cls(), []
         assert stage.model is not None
         stage = replace(stage, model=Autoregression(stage.model.ridge))
-        corrections, left = stage.rehearse(cases), all_left(cases)
-        (scale,), error = weigh(at_held(cases, corrections)[:, None], left)
-        if error > (1 - WORTH) * np.linalg.norm(left):
+        if (found := if_worthwhile(stage, cases, WORTH)) is None:
             return cls(), []
+        scale, corrections = found
         weights = tuple(float(scale * own) for own in stage.weights)
-        return replace(stage, weights=weights), [float(scale) * own for own in corrections]
+        return replace(stage, weights=weights), corrections
 
     def predict(self, tile: Tile) -> Array:
         shares = self._by_coverage(tile)
