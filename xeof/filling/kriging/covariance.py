@@ -5,14 +5,14 @@ its axis's Laplacian, so the sum is diagonal in one separable basis: the cosine 
 are even.
 """
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import batched
 
 import numpy as np
 
-from xeof.engine import Array
+from xeof.engine import Array, thread_map
 from xeof.filling.tiles.tile import Positions, shifted
 
 STRETCHES = (1, 0.7, 1.4, 0.5, 2)
@@ -21,6 +21,8 @@ DIFFERENCES = [(0, 0), *((lag, 1) for lag in (1, 2, 4, 8, 16, 32, 64)), (1, 2), 
 """The lag and the order of each difference whose variance is fitted."""
 VALUES_PER_VARIANCE = 60_000
 FEWEST_VALUES = 100
+CACHED_VALUES = 2**16
+_KINDS = (len(DIFFERENCES), 3, len(DIFFERENCES))
 _FREQUENCIES = np.pi * (np.arange(2048) + 0.5) / 2048
 _EIGENVALUES = 4 * np.sin(_FREQUENCIES / 2) ** 2
 
@@ -90,17 +92,13 @@ def fit_covariance(
     """
     from scipy.optimize import nnls
 
-    sums: dict[tuple[int, int, int], Array] = defaultdict(lambda: np.zeros(2))
     stride = max(1, sum(np.count_nonzero(v == v) for v, _ in fields) // most)
-    for values, positions in fields:
-        for in_time, change in _differences(values, 0, positions[0]):
-            change = change[in_time % stride % len(change) :: stride]
-            for axis in (1, 2):
-                for in_space, both in _differences(change, axis, positions[axis]):
-                    squares = np.fmax(both * both, 0)
-                    count = np.count_nonzero(both == both)
-                    sums[in_time, axis if in_space else 1, in_space] += squares.sum(), count
-    usable = {key: total / count for key, (total, count) in sums.items() if count >= FEWEST_VALUES}
+    totals, counts = sum(
+        thread_map(lambda own: _squared_differences(*own, stride), fields), np.zeros((2, *_KINDS))
+    )
+    usable = {
+        tuple(key): totals[*key] / counts[*key] for key in np.argwhere(counts >= FEWEST_VALUES)
+    }
     usable = {key: variance for key, variance in usable.items() if variance > 1e-12}
     weights = np.zeros((len(scales.memories) + len(scales.durations), len(scales.lengths)))
     if not usable:
@@ -126,15 +124,40 @@ def fit_covariance(
     return Covariance(scales, weights, stretch)
 
 
-def _differences(values: Array, axis: int, places: Array | None) -> Iterator[tuple[int, Array]]:
-    """Each of `DIFFERENCES` that fits along an axis, with its number."""
+def _squared_differences(values: Array, positions: Positions, stride: int) -> Array:
+    """Their sums and their counts, by the difference in time, the axis, and the difference on it.
+
+    Only one image in `stride` is taken. Small differences in time go through space as one array.
+    """
+    found, together = np.zeros((2, *_KINDS)), max(1, CACHED_VALUES * stride // values.size)
+    each = _differences(values, positions[0])
+    thinned = ((number, own[number % stride % len(own) :: stride]) for number, own in each)
+    for batch in batched(thinned, together, strict=False):
+        in_time, changes = zip(*batch, strict=True)
+        stack = np.concatenate(changes)
+        for axis in (1, 2):
+            # With that axis first, each step runs through long stretches of memory.
+            turned = np.ascontiguousarray(np.moveaxis(stack, axis, 0))
+            starts = np.cumsum([0, *map(len, changes[:-1])]) * turned.shape[-1]
+            for in_space, both in _differences(turned, positions[axis]):
+                squares = np.square(both).reshape(len(both), -1)
+                ones, counted = np.ones(len(both), np.float32), squares == squares
+                # NumPy's fmax is twice as fast with a row of zeros as with one.
+                sums = ones @ np.fmax(squares, np.zeros_like(squares[0]), out=squares)
+                sums = np.add.reduceat([sums, ones @ counted.astype(np.float32)], starts, 1)
+                found[:, in_time, axis if in_space else 1, in_space] += sums
+    return found
+
+
+def _differences(values: Array, places: Array | None) -> Iterator[tuple[int, Array]]:
+    """Each of `DIFFERENCES` that fits along the first axis, with its number."""
     for number, (lag, order) in enumerate(DIFFERENCES):
         if order and (places is None or 2 * lag * order > len(places)):
             continue
         change = values
         for _ in range(order):
             assert places is not None
-            first, second = shifted(change, axis, lag, places)
+            first, second = shifted(change, 0, lag, places)
             change = second - first
         yield number, change
 

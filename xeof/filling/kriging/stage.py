@@ -6,7 +6,8 @@ a level field, is free of their errors, which are large on short records.
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property, partial
+from itertools import combinations, product
 from typing import ClassVar, Self
 
 import numpy as np
@@ -21,8 +22,13 @@ from xeof.filling.tiles.tile import Tile
 
 BACKGROUNDS = ("modes", "baseline", "level")
 ITERATIONS = 16
-MORE = {30: 0.0, 56: 0.004, 110: 0.015}
+MORE = {44: 0.0, 100: 0.025}
 """Larger numbers of iterations, each tried if the one before lowered the error by this share."""
+START = 0.75
+FEWEST_TRIED = 12_000
+"""More iterations are first tried on a share of the tiles that has so many hidden values."""
+SLIGHT = 0.002
+"""The share by which more iterations, or one more term, must lower the error."""
 WORTH = 0.004
 """The share by which a root, or leaving out outliers, must lower the error."""
 LEAST_EFFECT = 0.08
@@ -39,6 +45,8 @@ class Term:
     power: float = 1.0
     cap: float | None = None
     """Observations further than this from their neighbours are left out."""
+    start: float = 0.0
+    """The first guess in the gaps, from 0 for the background to 1 for the EOF estimate."""
 
     def describe(self) -> str:
         capped = "" if self.cap is None else " without outliers"
@@ -58,6 +66,8 @@ class Kriging(Stage):
     """A body of water is kriged on its own if it has this share of a tile, and this many cells."""
     screen_cells: float = 1.5
     """The width of the neighbourhood that a term's `cap` is measured from."""
+    resumes: bool = False
+    """Whether a term's `start` counts what earlier stages have added to the EOF estimate."""
 
     @classmethod
     def fit(
@@ -79,17 +89,7 @@ class Kriging(Stage):
         roots = (first(power).useful() for power in powers_for(tiles)[1:])
         for trial in (*roots, best.beside(first(1, screens=True)).useful()):
             best = trial if trial.error < (1 - WORTH) * best.error else best
-        gain = 0.0
-        for count, needed in MORE.items():
-            if gain < needed or not best.terms:
-                break
-            # The terms change together, since one that converges alone hides the gain of another.
-            trial = Stacking.of(
-                [replace(own, schedule=Schedule(count)) for own in best.terms], cases
-            )
-            gain = 1 - trial.error / (best.error + 1e-300)
-            best = trial if gain > 0 else best
-        best = best.useful()
+        best = best.converged().needed()
         weights = best.weights.tolist()
         terms = [replace(term, weight=w) for term, w in zip(best.terms, weights, strict=True)]
         sums = (np.tensordot(np.float32(weights), own, 1) for own in zip(*best.fields, strict=True))
@@ -97,18 +97,19 @@ class Kriging(Stage):
 
     def predict(self, tile: Tile) -> Array:
         total, basins = np.zeros_like(tile.residual), list(self.basins(tile.valid))
+        density = cache(partial(tile.density, self.reach_steps, self.reach_cells))
         for term in self.terms if tile.seen.any() else ():
             for basin in basins:
                 view = Departures.about(tile, term.background, term.power, basin)
-                values = view.of(tile.zeroed)
+                values = view.of(tile.completed if self.resumes else tile.zeroed)
                 seen = trusted(tile, values, tile.seen * basin, term.cap, self.screen_cells)
+                values *= seen + (1 - tile.seen) * (basin * np.float32(term.start))
                 change = view.back(
-                    krige(values * seen, seen, tile.positions, term.covariance, term.schedule)
+                    krige(values, seen, tile.positions, term.covariance, term.schedule)
                 )
                 if term.background != "modes":
                     # Far from all data only the EOFs know anything, such as the season.
-                    density = tile.density(self.reach_steps, self.reach_cells)
-                    change *= density / (density + self.least_density)
+                    change *= density() / (density() + self.least_density)
                 total += change * (basin * np.float32(term.weight))
         return total
 
@@ -118,6 +119,16 @@ class Kriging(Stage):
 
     def describe(self) -> str:
         return ", ".join(term.describe() for term in self.terms)
+
+    def resumed(self) -> Self:
+        """One term that goes on from this kriging's answer, for a fraction of its cost."""
+        if not self.terms:
+            return self
+        term = max(self.terms, key=lambda own: (own.background != "modes", own.weight))
+        schedule = Schedule(min(term.schedule.iterations, min(MORE)), first_power=0.55)
+        weight = sum(own.weight for own in self.terms)
+        term = replace(term, schedule=schedule, weight=weight, start=1.0)
+        return replace(self, terms=[term], resumes=True)
 
     def covariance(
         self, term: Term, tiles: Sequence[Tile], most: int = VALUES_PER_VARIANCE
@@ -157,9 +168,19 @@ class Stacking:
     cases: Sequence[HeldTile]
 
     @classmethod
-    def of(cls, terms: Sequence[Term], cases: Sequence[HeldTile]) -> Stacking:
-        jobs = [(Kriging([term]), case.tile) for term in terms for case in cases]
-        found = iter(list(thread_map(lambda job: job[0].predict(job[1]), jobs)))
+    def of(
+        cls, terms: Sequence[Term], cases: Sequence[HeldTile], known: Stacking | None = None
+    ) -> Stacking:
+        """What is `known` of the same terms on some of the tiles is not done again."""
+        places = {} if known is None else {case: at for at, case in enumerate(known.cases)}
+
+        def field(job: tuple[int, HeldTile]) -> Array:
+            number, case = job
+            if known is not None and case in places:
+                return known.fields[number][places[case]]
+            return Kriging([terms[number]]).predict(case.tile)
+
+        found = iter(list(thread_map(field, list(product(range(len(terms)), cases)))))
         return cls(terms, [[next(found) for _ in cases] for _ in terms], cases)
 
     @cached_property
@@ -182,7 +203,36 @@ class Stacking:
     def useful(self) -> Stacking:
         """The terms whose share of the correction is not tiny against the error that is left."""
         effects = self.weights * np.linalg.norm(self._weighed[0], axis=0)
-        kept = np.flatnonzero(effects > LEAST_EFFECT * self.error).tolist()
+        return self._only(np.flatnonzero(effects > LEAST_EFFECT * self.error).tolist())
+
+    def needed(self) -> Stacking:
+        """The fewest terms that do about as well, since each is a kriging of the whole field."""
+        best = self.useful()
+        while (count := len(best.terms)) > 1:
+            fewer = map(best._only, combinations(range(count), count - 1))
+            if (trial := min(fewer, key=lambda own: own.error)).error > (1 + SLIGHT) * self.error:
+                break
+            best = trial
+        return best
+
+    def converged(self) -> Stacking:
+        """With more iterations, if they pay on some of the tiles and then on all."""
+        step = max(1, len(self._weighed[0]) // FEWEST_TRIED)
+        some = slice(step // 2 if step < len(self.cases) else 0, None, step)
+        first = best = Stacking(self.terms, [own[some] for own in self.fields], self.cases[some])
+        gain = 0.0
+        for count, needed in MORE.items():
+            if gain < needed:
+                break
+            # The terms change together, since one that converges alone hides the gain of another.
+            terms = [replace(own, schedule=Schedule(count)) for own in self.terms]
+            trial = Stacking.of(terms, best.cases)
+            gain = 1 - trial.error / (best.error + 1e-300)
+            best = trial if gain > SLIGHT else best
+        whole = self if best is first else Stacking.of(best.terms, self.cases, best)
+        return whole if whole.error < (1 - SLIGHT) * self.error else self
+
+    def _only(self, kept: Sequence[int]) -> Stacking:
         return Stacking([self.terms[n] for n in kept], [self.fields[n] for n in kept], self.cases)
 
 
@@ -198,7 +248,6 @@ def first_term(tiles: Sequence[Tile], background: str, power: float, screens: bo
         fields = [Departures.about(tile, background, power).of(tile.zeroed) for tile in tiles]
         if (cap := cap_for(tiles, fields, Kriging.screen_cells)) is None:
             return None
-    term = Term(
-        background, Covariance(SCALES, np.ones(1), 1), Schedule(ITERATIONS), 1.0, power, cap
-    )
+    unfitted = Covariance(SCALES, np.ones(1), 1)
+    term = Term(background, unfitted, Schedule(ITERATIONS), 1.0, power, cap, START)
     return replace(term, covariance=Kriging([]).covariance(term, tiles))
