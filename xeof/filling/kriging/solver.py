@@ -46,6 +46,7 @@ def krige(
     S / (S + v) takes z to x. Then z becomes 2 x - z in the gaps, and y + q (y + z - 2 x) elsewhere.
     The noise v falls by q each time, so that large scales settle first, as in multigrid. Cost: one
     transform and its inverse per iteration, at most 4 (T + Y + X) operations per value.
+    A stack of tiles has one more axis just before y.
     """
     bases = [None if p is None else laplacian_basis(tuple(np.diff(p).round(3))) for p in positions]
     spectrum = covariance.spectrum([None if basis is None else basis[0] for basis in bases])
@@ -104,6 +105,7 @@ class _Mirror:
         gains = self.spectrum + self.noise
         np.divide(2 * self.noise, gains, out=gains)
         gains -= level
+        gains = gains if values.ndim == 3 else gains[:, None]
         filtered = np.multiply(filtered, gains, out=filtered if self.vectors else None)
         for axis, vectors in reversed(self.vectors.items()):
             filtered = along(vectors, filtered, axis)

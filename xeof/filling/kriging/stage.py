@@ -121,14 +121,19 @@ class Kriging(Stage):
         return ", ".join(term.describe() for term in self.terms)
 
     def resumed(self) -> Self:
-        """One term that goes on from this kriging's answer, for a fraction of its cost."""
-        if not self.terms:
-            return self
+        """The same, going on from its own answer."""
+        terms = [
+            replace(own, schedule=replace(own.schedule, first_power=0.55), start=1.0)
+            for own in self.terms
+        ]
+        return replace(self, terms=terms, resumes=True)
+
+    def abridged(self) -> Self:
+        """Its chief term alone, with all the weight and few iterations."""
         term = max(self.terms, key=lambda own: (own.background != "modes", own.weight))
-        schedule = Schedule(min(term.schedule.iterations, min(MORE)), first_power=0.55)
+        few = replace(term.schedule, iterations=min(term.schedule.iterations, *MORE))
         weight = sum(own.weight for own in self.terms)
-        term = replace(term, schedule=schedule, weight=weight, start=1.0)
-        return replace(self, terms=[term], resumes=True)
+        return replace(self, terms=[replace(term, schedule=few, weight=weight)])
 
     def covariance(
         self, term: Term, tiles: Sequence[Tile], most: int = VALUES_PER_VARIANCE

@@ -1,11 +1,12 @@
 """A (time, y, x) piece of one variable, with the EOF estimate of it."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 
 from xeof.engine import Array
+from xeof.engine.kernels import even_ranges
 from xeof.linalg.masked import split_gaps
 
 Positions = tuple[Array | None, ...]
@@ -13,6 +14,7 @@ Positions = tuple[Array | None, ...]
 
 FAR = 1e6
 """A step across which nothing is correlated."""
+BAND = 32
 
 
 @dataclass(frozen=True)
@@ -95,9 +97,7 @@ class Tile:
         for axis, width in enumerate((steps, cells, cells)):
             places = self.positions[axis]
             if places is not None and width and values.shape[axis] > 1:
-                weights = gaussian(places, width)
-                weights = weights / weights.sum(axis=1, keepdims=True)
-                values = along(weights, values, axis)
+                values = _banded(_bands(tuple(places.tolist()), width), values, axis)
         return values
 
     def mean_in_time(self, values: Array) -> Array:
@@ -126,6 +126,30 @@ def along(matrix: Array, values: Array, axis: int) -> Array:
     if axis == 1:
         return matrix @ values
     return (values.reshape(-1, values.shape[-1]) @ matrix.T).reshape(*values.shape[:-1], -1)
+
+
+@lru_cache(256)
+def _bands(places: tuple[float, ...], width: float) -> list[tuple[slice, slice, Array]]:
+    """The matrix of a Gaussian mean, as the rows, columns and values of blocks that are not 0."""
+    weights = gaussian(np.array(places), width)
+    weights /= weights.sum(axis=1, keepdims=True)
+    is_narrow, found = np.count_nonzero(weights) < weights.size / 3, []
+    for rows in even_ranges(len(places), max(1, is_narrow * len(places) // BAND)):
+        first, last = np.flatnonzero(weights[rows].any(axis=0))[[0, -1]]
+        found.append((rows, slice(first, last + 1), weights[rows, first : last + 1].copy()))
+    return found
+
+
+def _banded(bands: list[tuple[slice, slice, Array]], values: Array, axis: int) -> Array:
+    """`along` for a matrix in `_bands`."""
+    out = np.empty(values.shape, np.result_type(values, np.float32))
+    times, _, nx = values.shape
+    source, target = (
+        (own.reshape(times, -1), own, own.reshape(-1, nx).T)[axis] for own in (values, out)
+    )
+    for rows, columns, weights in bands:
+        np.matmul(weights, source[..., columns, :], out=target[..., rows, :])
+    return out
 
 
 def gaussian(places: Array, width: float) -> Array:
