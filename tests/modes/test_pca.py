@@ -93,6 +93,49 @@ def test_the_iterative_solver_gives_the_svd(shape, lazy, monkeypatch):
     assert_matches_svd((field.chunk(x=70) if lazy else field).eof.pca(5), field)
 
 
+def with_spectrum(times, cells, power):
+    """float32 near 290, whose amplitudes fall as a power of the mode's number."""
+    rng, rank = np.random.default_rng(times), min(times, cells, 100)
+    series = rng.normal(size=(times, rank)) * np.arange(1.0, rank + 1) ** -power
+    values = 290 + series @ rng.normal(size=(rank, cells))
+    return xr.DataArray(values.astype(np.float32), dims=("time", "x"))
+
+
+def assert_same_modes(result, exact, tolerance):
+    assert_allclose(result.variance, exact.variance, rtol=5e-7)
+    assert_allclose(result.variance_fraction, exact.variance_fraction, rtol=5e-7)
+    for member, along in (("patterns", "x"), ("vectors", "x"), ("pcs", "time")):
+        found, wanted = getattr(result, member), getattr(exact, member)
+        assert (found.isnull() == wanted.isnull()).all()
+        assert (abs(found - wanted) / abs(wanted).max(along)).max() < tolerance
+
+
+@pytest.mark.parametrize("shape", [(200, 6000), (760, 1400), (1400, 760), (6000, 200)])
+@pytest.mark.parametrize(("power", "tolerance"), [(0, 3e-5), (1, 3e-6), (4, 3e-7)])
+def test_large_float32_fields_give_the_float64_modes(shape, power, tolerance):
+    # The steepest spectrum is beyond float32's products, and must be done again in float64.
+    field = with_spectrum(*shape, power)
+    assert_same_modes(field.eof.pca(8), field.astype(float).eof.pca(8), tolerance)
+
+
+@pytest.mark.parametrize("size", [1, 1e-22, 1e22])
+@pytest.mark.parametrize("options", [{"standardize": True}, {"center": False}, {"detrend": True}])
+def test_float32_products_allow_for_empty_images_weights_and_units(size, options):
+    field = with_spectrum(200, 6000, 1).assign_coords(time=np.arange(200))
+    field = (field - 290 * ("center" in options)) * np.float32(size)
+    field[17] = field[:, 40:90] = np.nan
+    options = options | {"weights": np.arange(6000) % 7}
+    assert_same_modes(field.eof.pca(4, **options), field.astype(float).eof.pca(4, **options), 3e-6)
+
+
+def test_equal_variances_in_float32_do_not_depend_on_the_storage_order():
+    phase = 2 * np.pi * (np.arange(200)[:, None] / 20 + np.arange(6000) / 6000)
+    values = np.cos(phase) + 1e-4 * np.random.default_rng(0).normal(size=phase.shape)
+    wave = xr.DataArray(values.astype(np.float32), {"x": np.arange(6000)}, ("time", "x"))
+    found = wave.isel(x=slice(None, None, -1)).eof.pca(1)
+    assert_allclose(found.pcs, wave.eof.pca(1).pcs, atol=1e-6)
+
+
 def test_modes_without_variance_stay_orthonormal():
     result = ocean(modes=2, noise=0, land=False).eof.pca(6)
     vectors = result.vectors.values.reshape(6, -1)

@@ -25,7 +25,7 @@ from xeof.engine.kernels import (
     marked,
     run_program,
 )
-from xeof.engine.resources import cluster_client, local_threads, place_for
+from xeof.engine.resources import cluster_client, fits, local_threads, place_for
 from xeof.engine.scratch import Mosaic, spill
 from xeof.engine.threads import single_threaded_blas, thread_map
 
@@ -149,11 +149,35 @@ class Blocks:
         return combine(thread_map(run, jobs, self.threads))
 
     def take(self, cells: Array) -> Array:
-        """Bring the columns `cells`, which are distinct, into memory, in the order given."""
+        """Bring the columns `cells`, which are distinct, into memory, in the order given.
+
+        Any steps run here, on those alone.
+        """
         chosen = np.zeros(self.n_cells, dtype=bool)
         chosen[cells] = True
-        (rows,) = self.map(_take, chosen=PerCell(chosen)).cells
-        return np.ascontiguousarray(rows[np.cumsum(chosen)[cells] - 1].T)
+        (rows,) = replace(self, steps=()).map(_take, chosen=PerCell(chosen)).cells
+        order = np.searchsorted(np.flatnonzero(chosen), cells)
+        taken = Blocks.split(np.ascontiguousarray(rows[order].T))
+        for kernel, operands in self.steps:
+            own = {k: PerCell(v[cells]) for k, v in marked(operands, PerCell).items()}
+            taken = taken.then(kernel, **{**operands, **own})
+        return np.ascontiguousarray(taken.map(_columns).cells[0].T)
+
+    @property
+    def in_memory(self) -> bool:
+        return all(isinstance(part, np.ndarray) for part in self.parts)
+
+    def has_room(self, dtype: np.dtype) -> bool:
+        """Whether the blocks are in memory, and a copy of that type may lie beside them."""
+        return self.in_memory and fits(self.n_samples * self.n_cells * dtype.itemsize)
+
+    def whole(self, dtype: np.dtype) -> Array:
+        """A copy of the matrix in memory."""
+        if not self.in_memory:
+            return self.map(_columns).cells[0].T.astype(dtype, copy=False)
+        matrix = np.empty((self.n_samples, self.n_cells), dtype)
+        self.map(_copy, target=PerCell(matrix.T))
+        return matrix
 
 
 def thread_ranges(n_samples: int, n_cells: int) -> list[slice]:
@@ -170,7 +194,16 @@ def scratch_slabs(shape: tuple[int, ...], n_sample_axes: int) -> Chunks:
 
 
 def _take(block: Array, chosen: Array) -> Partial:
-    return Partial(cells=(block[:, chosen].T,))
+    return Partial(cells=(block[:, np.flatnonzero(chosen)].T,))
+
+
+def _columns(block: Array) -> Partial:
+    return Partial(cells=(block.T,))
+
+
+def _copy(block: Array, target: Array) -> Partial:
+    target.T[...] = block
+    return Partial()
 
 
 def _load(kernel: Kernel, n_samples: int, *fields: Array) -> tuple[Array, tuple[int, Partial]]:

@@ -62,8 +62,11 @@ def single_threaded_blas() -> Iterator[int]:
 
     Whole fits run inside this: idle BLAS threads would spin, and slow the pool.
     """
+    if _limit.holders and getattr(_local, "is_limited", False):
+        yield _limit.threads_before
+        return
     with _limit.lock:
-        # Set on every entry: under MKL and OpenMP the limit belongs to the calling thread.
+        # Set by every thread: under MKL and OpenMP the limit belongs to the calling thread.
         _release_blas()
         allowed = _allowed()
         limiter = _blas().limit(limits=1)
@@ -73,8 +76,10 @@ def single_threaded_blas() -> Iterator[int]:
             _limit.threads_before = allowed
         _limit.holders += 1
     try:
+        _local.is_limited = True
         yield _limit.threads_before
     finally:
+        _local.is_limited = False
         with _limit.lock:
             _limit.holders -= 1
             if _limit.holders == 0:

@@ -17,10 +17,17 @@ from xeof.fields.loading import Field
 from xeof.fields.preparing.filters import Band, band_passed, less_global_mean, spread_of
 from xeof.fields.samples import CYCLES, Samples, ends_of
 from xeof.keywords import BaselineKeywords, by_variable
+from xeof.linalg.svd import Modes, Rounded, leading_modes
 from xeof.messages import Advice, InputError, InputWarning, Option, warn
 
 EVEN_STEPS = 0.25
 """How far from a whole number of steps a band-pass lets samples lie apart."""
+FEWEST_ROUNDED = 2**20
+"""In values. The EOFs of a smaller float32 field are found as quickly in float64."""
+NARROWEST_GAPS = {True: 3e-5, False: 1e-7}
+"""By whether the values are exact: see `Rounded`."""
+WIDEST = 1e20
+"""Past this total variance, or under its inverse, products near the ends of float32's range."""
 
 
 @dataclass(frozen=True)
@@ -208,6 +215,29 @@ class Anomalies:
         if self.unscaled is not None:
             return self.unscaled.then(_divide, scale=PerCell(self.scale))
         return self.baseline.anomalies(self.values, self.scale)
+
+    def modes(self, n: int, present: Array | None = None, is_exact: bool = True) -> Modes:
+        """The EOFs of values that are complete, in the rows that are `present` if not in all.
+
+        Values that are estimates need no more digits than they have.
+        """
+        area, blocks, rounded = self.field.area, self.blocks, None
+        rows = blocks.n_samples if present is None else int(present.sum())
+        total = float(area @ (self.baseline.spread / self.scale) ** 2)
+        is_plain = self.field.layout.dtype == np.float32 and self.unscaled is None
+        if is_plain and rows * len(area) >= FEWEST_ROUNDED and 1 / WIDEST < total < WIDEST:
+            rounded = self.baseline.rounded(self.values, self.scale)
+        if present is not None and not present.all():
+            blocks, rounded = (
+                own and own.then(_zero_rows, empty=~present) for own in (blocks, rounded)
+            )
+        return leading_modes(
+            blocks, area, n, rows - 1, rounded and Rounded(rounded, total, NARROWEST_GAPS[is_exact])
+        )
+
+
+def _zero_rows(block: Array, empty: Array) -> Array:
+    return np.where(empty[:, None], 0, block)
 
 
 def _divide(block: Array, scale: Array) -> Array:

@@ -82,6 +82,15 @@ class Baseline:
             dtype=dtype,
         )
 
+    def rounded(self, values: Blocks, scale: Array) -> Blocks:
+        """The same in float32, rounded only once the baseline has gone."""
+        if self.design.shape[1] > 1:
+            return self.anomalies(values, scale).then(_round)
+        high = self.coefficients[:, 0].astype(np.float32)
+        low = (self.coefficients[:, 0] - high).astype(np.float32)
+        factor = PerCell((1 / scale).astype(np.float32)) if (scale != 1).any() else None
+        return values.then(_centre, high=PerCell(high), low=PerCell(low), factor=factor)
+
     def of_cells(self, cells: Array | slice) -> Baseline:
         return Baseline(self.design, self.coefficients[cells], self.spread[cells])
 
@@ -158,7 +167,8 @@ def _fit_terms(block: Array, terms: Terms, design: Array) -> Partial:
     # Sums about one of the cell's own values lose no digits, and leave a constant cell exactly 0.
     if plain and len(block) and not np.isnan(block).any():
         origin, count = block[0], np.full(block.shape[1], float(len(block)))
-        values = np.subtract(block, origin, dtype=np.float64)
+        values = block.astype(np.float64)
+        values -= origin.astype(np.float64)
     else:
         origin = np.fmax.reduce(block, axis=0)
         values, seen = split_gaps(block - origin)
@@ -233,6 +243,19 @@ def _smoothed(means: Array, count: Array, waves: Array) -> tuple[Array, Array]:
     amplitudes = np.linalg.solve(normal, ((means * count).T @ waves)[..., None])[..., 0]
     apart = np.abs(np.arange(size)[:, None] - np.arange(size))
     return waves @ amplitudes.T, (np.minimum(apart, size - apart) <= NEAR * size) @ count
+
+
+def _round(block: Array) -> Array:
+    return block.astype(np.float32)
+
+
+def _centre(block: Array, high: Array, low: Array, factor: Array | None) -> Array:
+    """The mean is `high + low`, since one float32 cannot hold it beside small anomalies."""
+    anomalies = block - high
+    anomalies -= low
+    if factor is not None:
+        anomalies *= factor
+    return anomalies
 
 
 def _remove(block: Array, design: Array, coefficients: Array, factor: Array, dtype: type) -> Array:

@@ -17,6 +17,9 @@ from xeof.fields.grid import sites
 from xeof.fields.labels import Labels, Maps, describe
 from xeof.fields.samples import Samples
 
+SCATTERED_CELLS = 2**12
+"""So many at once stay in cache, however their maps are stored."""
+
 
 @dataclass(frozen=True, eq=False)
 class Part:
@@ -61,25 +64,38 @@ class Part:
         flags = self.scatter(np.ones(self.cells.stop, bool), False, bool)
         return xr.Variable(list(self.space), flags)
 
-    def scatter(self, columns: Array, fill: Any = np.nan, dtype: Any = None) -> Array:
-        """This variable's rows of a (cell, ...) array, as (*space, ...)."""
-        own = columns[self.cells]
-        full = np.full((math.prod(self.space.values()), *own.shape[1:]), fill, dtype or self.dtype)
-        full[self.valid] = own
+    def scatter(
+        self, columns: Array, fill: Any = np.nan, dtype: Any = None, scale: Array | None = None
+    ) -> Array:
+        """This variable's rows of a (cell, ...) array, each times any `scale`, as (*space, ...)."""
+        own, size = columns[self.cells], math.prod(self.space.values())
+        full = np.empty((size, *own.shape[1:]), dtype or self.dtype)
+        if len(own) < size:
+            full[...] = fill
+        for start in range(0, len(own), SCATTERED_CELLS):
+            cells = slice(start, start + SCATTERED_CELLS)
+            values = own[cells] if scale is None else (own[cells].T * scale[self.cells][cells]).T
+            full[cells if len(own) == size else self.valid[cells]] = values
         return full.reshape((*self.space.values(), *own.shape[1:]))
 
     def map(
-        self, columns: Array, dims: Sequence[str], long_name: str, units: str | None = "{}"
+        self,
+        columns: Array,
+        dims: Sequence[str],
+        long_name: str,
+        units: str | None = "{}",
+        scale: Array | None = None,
     ) -> xr.Variable:
         """This variable's rows of a (cell, *dims) array, as (*dims, *space)."""
-        attrs = self.described(long_name, units)
-        return xr.Variable((*self.space, *dims), self.scatter(columns), attrs).transpose(*dims, ...)
+        values, attrs = self.scatter(columns, scale=scale), self.described(long_name, units)
+        return xr.Variable((*self.space, *dims), values, attrs).transpose(*dims, ...)
 
-    def gather(self, maps: xr.DataArray | xr.Variable) -> Array:
+    def gather(self, maps: xr.DataArray | xr.Variable, copy: bool = True) -> Array:
         """An array along the space dimensions as (valid cell, ...)."""
         values = maps.transpose(*self.space, ...).values
         size = math.prod(self.space.values())
-        return values.reshape(size, *values.shape[len(self.space) :])[self.valid]
+        values = values.reshape(size, *values.shape[len(self.space) :])
+        return values[self.valid] if copy or len(self.valid) < size else values
 
     def field(
         self, kernel: Kernel, samples: Mapping[Hashable, int], dtype: Any = None, **operands: Any
@@ -160,20 +176,27 @@ class Layout(Labels):
         return np.repeat(values, [len(part.valid) for part in self.parts], axis=0)
 
     def maps(
-        self, columns: Array, dims: Sequence[str], long_name: str, units: str | None = "{}"
+        self,
+        columns: Array,
+        dims: Sequence[str],
+        long_name: str,
+        units: str | None = "{}",
+        scale: Array | None = None,
     ) -> Maps:
         """A (cell, *dims) array as one (*dims, *space) variable for each part."""
-        return tuple(part.map(columns, dims, long_name, units) for part in self.parts)
+        return tuple(part.map(columns, dims, long_name, units, scale) for part in self.parts)
 
     def series(self, rows: Array, dims: Sequence[str], attrs: dict[str, Any]) -> xr.Variable:
         """A (row, *dims) array along the user's sample dimensions."""
         values = self.samples.unsort(rows).astype(self.dtype)
         return xr.Variable((*self.samples.dims, *dims), values, attrs)
 
-    def columns(self, maps: Maps, dtype: Any = np.float64) -> Array:
-        """The inverse of `maps`."""
-        own = [part.gather(maps[part.number]) for part in self.parts]
-        return np.concatenate(own, dtype=dtype)
+    def columns(self, maps: Maps, dtype: Any = np.float64, copy: bool = True) -> Array:
+        """The inverse of `maps`. Unless it is a `copy`, it must not be modified."""
+        own = [part.gather(maps[part.number], copy=False) for part in self.parts]
+        if len(own) == 1:
+            return own[0].astype(dtype, order="C", copy=copy)
+        return np.ascontiguousarray(np.concatenate(own, dtype=dtype))
 
     def flags(self, marks: Array, cells: Array, long_name: str) -> Maps:
         """Fields that hold (row, cell) `marks` at those `cells`, and are False elsewhere."""

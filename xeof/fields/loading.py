@@ -428,8 +428,7 @@ class _Load:
             block = block.compress(wanted[0], axis=1)
         if self.order is not None:
             block = block[self.order]
-        seen = (block == block).view(np.uint8)
-        count, per_sample = (seen.sum(axis=axis, dtype=np.int32) for axis in (0, 1))
+        count, per_sample = _counts(block == block)
         lows, highs = np.fmin.reduce(block, axis=0), np.fmax.reduce(block, axis=0)
         varies = lows < highs
         ends = np.array([lows[varies].min(), highs[varies].max()] if varies.any() else [])
@@ -441,6 +440,14 @@ class _Load:
             with np.errstate(divide="ignore", invalid="ignore"):
                 block = np.log(block)
         return block, Partial((per_sample,), (count, sums, *extremes))
+
+
+def _counts(seen: Array) -> tuple[Array, Array]:
+    """By cell and by row. Rows that are all alike, as in a complete field, are counted once."""
+    if not (seen[-1] == seen[0]).all() or not (seen == seen[0]).all():
+        return seen.view(np.uint8).sum(0, np.int32), seen.view(np.uint8).sum(1, np.int32)
+    per_sample = np.full(len(seen), seen[0].sum())
+    return seen[0] * np.int32(len(seen)), per_sample
 
 
 def _checksums(block: Array) -> Array:

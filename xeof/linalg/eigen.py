@@ -23,30 +23,60 @@ def dense_eigenpairs(matrix: Array, n: int) -> tuple[Array, Array]:
 def iterative_eigenpairs(
     multiply: Callable[[Array], Array], start: Array, n: int, tol: float
 ) -> tuple[Array, Array]:
-    """The `n` largest eigenpairs, by sign, of the operator `multiply`.
+    """The `n` largest eigenpairs, by sign, of the operator `multiply`."""
+    values, vectors = lanczos(multiply, start, n, tol) or ()
+    return values[:n], vectors
+
+
+def lanczos(
+    multiply: Callable[[Array], Array],
+    start: Array,
+    n: int,
+    tol: float,
+    own_tol: float = 0,
+    budget: int | None = None,
+) -> tuple[Array, Array] | None:
+    """The falling Ritz values and `n` vectors, or None if they take over a `budget` of steps.
 
     Block Lanczos with full orthogonalisation and thick restarts: the search space grows by the
-    residuals A x - theta x of the leading Ritz pairs, until those of the first `n` are under
-    `tol` times the largest eigenvalue. `start` has a few more than `n` columns, and each step
-    costs one product with at most that many.
+    residuals A x - theta x of the leading Ritz pairs, until those of the first `n` are under `tol`
+    times the largest eigenvalue, or `own_tol` times their own. `start` has a few more than `n`
+    columns, and each step costs one product with up to that many.
     """
+    if budget == 0:
+        return None
     size, width = start.shape
-    space = np.linalg.qr(start)[0]
-    image = multiply(space)
-    for _ in range(MAX_PRODUCTS):
-        values, rotation = np.linalg.eigh(space.T @ image)
-        values, rotation = values[::-1], rotation[:, ::-1]
-        vectors = space @ rotation[:, :width]
-        residuals = image @ rotation[:, :width] - vectors * values[:width]
-        errors = np.linalg.norm(residuals, axis=0) / max(np.abs(values).max(), 1e-300)
-        if errors[:n].max() <= tol or space.shape[1] == size:
+    room = min(size, (BLOCKS_BEFORE_RESTART + 1) * width)
+    # One vector in each row, of which the first `known` are in use.
+    space, image, projected = np.empty((room, size)), np.empty((room, size)), np.empty((room, room))
+    fresh, known = _orthonormal(start.T), 0
+    for _ in range(budget or MAX_PRODUCTS):
+        new = slice(known, known := known + len(fresh))
+        space[new], image[new] = fresh, multiply(fresh.T).T
+        projected[:known, new] = image[:known] @ fresh.T
+        projected[new, : new.start] = image[new] @ space[: new.start].T
+        values, rotation = np.linalg.eigh(projected[:known, :known], "U")
+        values, rotation = values[::-1], rotation.T[::-1].copy()
+        # Only what lies outside the space counts: rounded products are not quite symmetric.
+        residuals = rotation[:width] @ image[:known]
+        residuals -= rotation[:width] @ projected[:known, :known] @ space[:known]
+        limits = np.maximum(tol * np.abs(values).max(), own_tol * np.abs(values[:width]))
+        excess = np.sqrt(np.vecdot(residuals, residuals)) / np.maximum(limits, 1e-300)
+        if excess[:n].max() <= 1 or known == size:
             break
-        if space.shape[1] >= BLOCKS_BEFORE_RESTART * width:
-            space, image = space @ rotation[:, : 3 * width], image @ rotation[:, : 3 * width]
-        fresh = residuals[:, errors > tol][:, : size - space.shape[1]]
-        for _ in range(2):
-            fresh = np.linalg.qr(fresh - space @ (space.T @ fresh))[0]
-        space, image = np.hstack([space, fresh]), np.hstack([image, multiply(fresh)])
+        if known >= BLOCKS_BEFORE_RESTART * width:
+            kept, before, known = rotation[: 3 * width], slice(known), 3 * width
+            space[:known], image[:known] = kept @ space[before], kept @ image[before]
+            projected[:known, :known] = kept @ projected[before, before] @ kept.T
+            rotation = np.eye(known)
+        fresh = _orthonormal(residuals[excess > 1][: size - known])
+        fresh = _orthonormal(fresh - fresh @ space[:known].T @ space[:known])
     else:
-        warn_unconverged("The eigensolver", errors[:n].max(), tol, "Ask for fewer modes.")
-    return values[:n], vectors[:, :n]
+        if budget:
+            return None
+        warn_unconverged("The eigensolver", excess[:n].max() * tol, tol, "Ask for fewer modes.")
+    return values, (rotation[:n] @ space[:known]).T
+
+
+def _orthonormal(rows: Array) -> Array:
+    return np.linalg.qr(rows.T)[0].T

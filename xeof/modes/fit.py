@@ -12,7 +12,7 @@ from xeof.fields.anomalies import Anomalies, Removals, Removed
 from xeof.fields.labels import SomeMaps, describe, numbering, refuse_taken
 from xeof.fields.layout import Layout
 from xeof.fields.loading import Field, Images
-from xeof.linalg.svd import Modes, leading_modes
+from xeof.linalg.svd import Modes, leading_modes, signs_of
 from xeof.modes.least_squares import least_squares_pcs
 from xeof.parameters import is_share, whole
 from xeof.records import UNSAVED, Eofs, ModalFit, Rotation, variance_dtype
@@ -167,12 +167,13 @@ def fit_of(anomalies: Anomalies, modes: Modes, method: Method) -> ModesFit:
     """The record of these modes of the anomalies. Signs are set here."""
     field = anomalies.field
     layout = field.layout.with_coords(numbering("mode", len(modes.variance)))
-    modes = modes.with_signs(field.site * len(layout.parts) + layout.per_cell(layout.name_ranks))
+    site = field.site * len(layout.parts) + layout.per_cell(layout.name_ranks)
+    signs = signs_of(modes.vectors, site)
     attrs = {"long_name": "whether the value was analysed"}
     masks = [source.mask for source in field.sources]
     return ModesFit(
         layout=layout,
-        modes=label_modes(layout, modes, anomalies.scale, gain=method.gain),
+        modes=label_modes(layout, modes, anomalies.scale, gain=method.gain, signs=signs),
         method=method,
         removed=Removed.of(anomalies),
         analysis_mask=tuple(
@@ -189,20 +190,26 @@ def label_modes(
     scale: Array,
     rotation: Rotation | None = None,
     gain: Array | float = 1.0,
+    signs: Array | int = 1,
 ) -> Eofs:
     units = layout.units(scale)
     squared = "1" if units == "1" else "({})^2"
     variance = modes.variance * gain
     fraction = (variance / modes.total_variance).astype(layout.dtype)
     variance = variance.astype(variance_dtype(variance, layout.dtype))
-    scores = modes.pcs * np.sqrt(modes.variance)
+    pcs = modes.pcs * signs
+    scores = pcs * np.sqrt(modes.variance)
     pattern, vector = "EOF pattern of {}", "unit eigenvector of {}"
     if rotation is not None:
         pattern, vector = f"{rotation.method} {pattern}", f"{rotation.method} unit vector of {{}}"
+    patterns = layout.maps(modes.patterns, ["mode"], pattern, scale=scale)
+    vectors = layout.maps(modes.vectors, ["mode"], vector, "1")
+    for own in (*patterns, *vectors):
+        own.data.T[...] *= signs
     return Eofs(
-        patterns=layout.maps(modes.patterns * scale[:, None], ["mode"], pattern),
-        vectors=layout.maps(modes.vectors, ["mode"], vector, "1"),
-        pcs=layout.series(modes.pcs, ["mode"], describe("standardized PC", "1")),
+        patterns=patterns,
+        vectors=vectors,
+        pcs=layout.series(pcs, ["mode"], describe("standardized PC", "1")),
         scores=layout.series(scores, ["mode"], describe("PC score", "{}", units)),
         variance=xr.Variable("mode", variance, describe("variance of mode", squared, units)),
         variance_fraction=xr.Variable("mode", fraction, describe("share of variance", "1")),

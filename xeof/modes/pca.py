@@ -5,12 +5,11 @@ from typing import Unpack
 
 import numpy as np
 
-from xeof.engine import Array, single_threaded_blas
+from xeof.engine import single_threaded_blas
 from xeof.fields.anomalies import Anomalies, removals_of
 from xeof.fields.loading import Field, load_field
 from xeof.grouping import grouped
 from xeof.keywords import EofKeywords
-from xeof.linalg.svd import leading_modes
 from xeof.messages import Advice, InputError
 from xeof.modes.fit import DEFAULT_MODES, Method, count_modes, fit_of
 from xeof.modes.result import Result
@@ -53,13 +52,6 @@ def pca_of(field: Field, n: float | None, keywords: EofKeywords) -> Result:
         )
     n = count_modes(field, removals, n, DEFAULT_MODES, "pca")
     anomalies = Anomalies.of(field, removals)
-    blocks = (
-        anomalies.blocks if present.all() else anomalies.blocks.then(_zero_rows, empty=~present)
-    )
-    modes = leading_modes(blocks, field.area, n, int(present.sum()) - 1)
+    modes = anomalies.modes(n, present)
     modes = replace(modes, pcs=np.where(present[:, None], modes.pcs, np.nan))
     return Result(fit_of(anomalies, modes, Method()))
-
-
-def _zero_rows(block: Array, empty: Array) -> Array:
-    return np.where(empty[:, None], 0, block)

@@ -7,7 +7,7 @@ import xarray as xr
 
 from xeof.engine import single_threaded_blas
 from xeof.fields.labels import unused
-from xeof.linalg.svd import Modes
+from xeof.linalg.svd import Modes, signs_of
 from xeof.linalg.varimax import kaiser_normalized, promax, varimax
 from xeof.modes.fit import ModesFit, label_modes
 from xeof.parameters import whole
@@ -39,18 +39,17 @@ def rotate(fit: ModesFit, method: str, n: int | None, power: float) -> ModesFit:
         order = np.append(np.argsort(-reported[:n], kind="stable"), np.arange(n, count))
         rotation, variance = rotation[:, order], variance[order]
         vectors = loadings[:, order] / np.where(variance > 0, np.sqrt(variance), np.inf)
-        # The rotation stands in for the patterns here, so that it takes their signs.
-        signed = Modes(vectors, rotation, rotation, variance, 0).with_signs(layout.sorted_cells())
-        change = np.linalg.solve(before, signed.patterns)
+        signs = signs_of(vectors, layout.sorted_cells())
+        change = np.linalg.solve(before, rotation * signs)
         modes = Modes(
-            vectors=signed.vectors,
+            vectors=vectors * signs,
             patterns=layout.columns(fit.modes.patterns) @ change / scale[:, None],
             pcs=fit.pcs @ np.linalg.inv(change).T,
             variance=variance,
             total_variance=fit.modes.total_variance,
         )
     dims = unused("unrotated_mode", layout.taken), "mode"
-    matrix = xr.Variable(dims, signed.patterns, ROTATION_ATTRS)
+    matrix = xr.Variable(dims, rotation * signs, ROTATION_ATTRS)
     turn = Rotation(method, n, float(power) if method == "promax" else None, matrix)
     gain = reported[order] / np.where(variance > 0, variance, np.inf)
     return replace(fit, modes=label_modes(layout, modes, scale, turn, gain))
