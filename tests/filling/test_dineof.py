@@ -408,3 +408,34 @@ def test_rehearsals_forget_the_values_that_they_hide():
     result = cloudy(truth).eof.dineof()
     inside = abs(result.filled - truth) < 1.96 * result.error
     assert 0.92 < inside.sum() / result.was_filled.sum() < 0.98
+
+
+def wide_field(times, seed, noise):
+    """Three modes with no memory, on far more cells than are sampled: the truth, and 70% of it."""
+    rng = np.random.default_rng(seed)
+    values = rng.standard_normal((times, 3)) @ rng.standard_normal((3, 200 * 200))
+    coords = {"y": np.arange(200), "x": np.arange(200)}
+    truth = xr.DataArray(values.reshape(times, 200, 200), coords, ("time", "y", "x"))
+    noisy = truth + noise * rng.standard_normal(truth.shape)
+    return truth, noisy.where(rng.random(truth.shape) < 0.7)
+
+
+def test_an_image_of_a_few_observations_loses_none_to_the_sample(monkeypatch):
+    truth, observed = wide_field(20, 0, noise=0.01)
+    observed[7] = np.nan
+    observed[7, 5, :8] = truth[7, 5, :8]
+    filled = observed.eof.dineof(3).filled
+    turned = observed.transpose("x", "time", "y").isel(y=slice(None, None, -1))
+    assert_allclose(turned.eof.dineof(3).filled.transpose(*filled.dims)[:, ::-1], filled, atol=1e-3)
+    monkeypatch.setattr("xeof.filling.lowrank.solver.WIDER", 100)
+    assert rmse(filled[7], observed.eof.dineof(3).filled[7]) < 0.01 * float(filled[7].std())
+
+
+@pytest.mark.parametrize("noise", [0.1, 3])
+def test_a_wider_sample_fills_as_well_as_all_cells(noise, monkeypatch):
+    truth, observed = wide_field(30, 1, noise)
+    sampled = gap_error(observed.eof.dineof(5).filled, observed, truth)
+    monkeypatch.setattr("xeof.filling.lowrank.solver.WIDER", 100)
+    whole = gap_error(observed.eof.dineof(5).filled, observed, truth)
+    assert sampled != whole
+    assert sampled < 1.005 * whole

@@ -93,7 +93,11 @@ def _ordinary_run(gaps: Array, lengths: Array, share: float) -> float:
 
 def _run_lengths(flags: Array) -> Array:
     """The length of the run along axis 0 that each True lies in, and 0 at each False."""
-    row = np.arange(len(flags), dtype=np.int32)[:, None]
-    before = np.maximum.accumulate(np.where(flags, -1, row))
-    after = np.minimum.accumulate(np.where(flags, len(flags), row)[::-1])[::-1]
-    return np.maximum(after - before - 1, 0)
+    # Column after column, with a False between them, so that all the runs are those of one line.
+    line = np.zeros((flags.shape[1], len(flags) + 1), bool)
+    line[:, 1:] = flags.T
+    starts = np.flatnonzero(np.diff(line.ravel(), prepend=True))
+    lengths = np.diff(starts, append=line.size)
+    own = lengths.astype(np.int32)
+    own[::2] = 0
+    return np.repeat(own, lengths).reshape(line.shape)[:, 1:].T

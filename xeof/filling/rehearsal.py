@@ -124,7 +124,8 @@ class Rehearsal:
         return area / area.sum() / self.scale[: self.n_sampled] ** 2
 
     def visible(self, held: Array, cells: Array | slice) -> Blocks:
-        return Blocks.split(np.where(held, np.nan, self.values)[:, cells])
+        held = np.broadcast_to(held, self.values.shape)[:, cells]
+        return Blocks.split(np.where(held, np.nan, self.values[:, cells]))
 
     def coverage(self, held: Array) -> Array:
         return (self.seen & ~held)[:, : self.n_sampled].mean(axis=1)
@@ -206,8 +207,15 @@ class Rehearsal:
             Blocks.split(training[:, sampled]), self.scale[sampled], np.float32
         )
         basis, coefficients = self.refit(whole.part(sampled, anomalies, whole.area[sampled]), whole)
-        loadings, coverage = coefficients * self.scale[:, None], self.coverage(held)
-        factors = Factors.of(baseline, basis, loadings, self.n_constant, self.seasons, coverage)
+        factors = Factors.of(
+            baseline,
+            basis,
+            coefficients,
+            self.scale,
+            self.n_constant,
+            self.seasons,
+            self.coverage(held),
+        )
         factors.maps[~known] = np.nan
         return Refitted(held, factors)
 

@@ -70,29 +70,29 @@ def times_packed(packed: Array, vectors: Array) -> Array:
 def solve_ridge(packed: Array, ridge: Array, rhs: Array) -> Array:
     """Solve (G_j + diag(ridge)) x_j = rhs[:, j] for packed positive semi-definite G_j.
 
-    Cholesky's method with the systems along the last axis, so that each step is one vector
-    operation on them all. The right-hand side rides along as an extra row, which does the forward
-    substitution. Cost: k^3 / 6 multiply-adds per system.
+    Cholesky's method without roots (L D L'), with the systems along the last axis, so that each
+    step is one vector operation on them all. The right-hand side rides along as an extra column,
+    which does the forward substitution. Cost: k^3 / 6 multiply-adds per system, in 6 k calls:
+    threads take turns at each call, so fewer of them matter as much.
     """
     size, count = rhs.shape
-    ridge = ridge.astype(rhs.dtype)
-    factor = np.empty((size, size + 1, count), rhs.dtype)
-    start = 0
+    ridge = ridge.astype(rhs.dtype).reshape(size, -1)
+    entries = np.empty((size * (size + 1), count), rhs.dtype)
+    upper, pivots = entries.reshape(size, size + 1, count), entries[:: size + 2]
+    first, second = triangle(size)
+    entries[first * (size + 1) + second], upper[:, size] = packed, rhs
+    pivots += ridge
     for j in range(size):
-        column = factor[j, j:]
-        column[:-1] = packed[start : start + size - j]
-        column[-1] = rhs[j]
-        start += size - j
+        row = upper[j, j:]
         if j:
-            column -= np.einsum("pin,pn->in", factor[:j, j:], factor[:j, j])
+            row -= np.einsum("pin,pn->in", upper[:j, j:], upper[:j, j] / pivots[:j])
         # In exact arithmetic the pivot is at least the ridge.
-        column[0] = np.maximum(column[0], 0) + ridge[j]
-        column /= np.sqrt(column[0])
-    solution = np.empty_like(rhs, order="C")
+        np.maximum(row[0], ridge[j], out=row[0])
+    solution, divisors = np.full((size + 1, count), -1, rhs.dtype), -pivots
     for j in reversed(range(size)):
-        known = np.einsum("in,in->n", factor[j, j + 1 : size], solution[j + 1 :])
-        solution[j] = (factor[j, size] - known) / factor[j, j]
-    return solution
+        left = np.einsum("in,in->n", upper[j, j + 1 :], solution[j + 1 :])
+        np.divide(left, divisors[j], out=solution[j])
+    return solution[:size]
 
 
 class Equations(NamedTuple):

@@ -156,9 +156,10 @@ class Seasons:
         shape, daily = self.cycles.orders ** -float(DECAY), self.cycles.is_daily
         same = (daily[:, None] == daily).astype(float)
         prior = np.outer(series[rows].var(axis=0) + 1e-6 * noise, shape)
+        ridge, identity = np.zeros_like(rhs), np.eye(1 + size)
         for _ in range(5):
-            ridge = np.pad(noise[:, None] / prior, [(0, 0), (1, 0)])
-            inverse = np.linalg.inv(normal + ridge[:, :, None] * np.eye(1 + size))
+            ridge[:, 1:] = noise[:, None] / prior
+            inverse = np.linalg.inv(normal + ridge[:, :, None] * identity)
             found = np.einsum("kij,kj->ki", inverse, rhs)
             used = 1 - (np.einsum("kii->ki", inverse) * ridge)[:, 1:]
             left = np.sum((values - design @ found.T) ** 2, axis=0)
@@ -175,10 +176,10 @@ class Seasons:
         ridge = 1e-3 * len(rows) * np.eye(design.shape[1])
         left = values - design @ np.linalg.solve(design.T @ design + ridge, design.T @ values)
         steps = np.diff(np.append(0, np.cumsum(np.minimum(self.samples.steps, 1e6)))[rows])
-        near = steps <= np.median(steps)
+        near = steps <= (usual := np.median(steps))
         earlier, later = left[:-1][near], left[1:][near]
         memory = 2 * np.vdot(earlier, later) / (np.sum(earlier**2 + later**2) + 1e-300)
-        link = np.append(0, np.clip(memory, 0, 0.95) ** (steps / np.median(steps)))[:, None]
+        link = np.append(0, np.clip(memory, 0, 0.95) ** (steps / usual))[:, None]
         scale = np.sqrt(self.trust[rows, None] / (1 - link**2))
         design, values = ((own - link * np.roll(own, 1, 0)) * scale for own in (design, values))
         return design, values

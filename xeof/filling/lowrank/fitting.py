@@ -156,9 +156,14 @@ def _solve(field: Field, request: Request) -> Solution:
     rank = min(request.rank, layout.samples.size - 1)
     sample = draw_sample(problem, field.grid, field.site, rank, request.holdout, request.seed)
     fit = algorithm.solve(problem, sample, anomalies, rank, request.stopping)
-    loadings = fit.coefficients * np.where(constant, 0, scale)[:, None]
     factors = Factors.of(
-        baseline, fit.basis, loadings, algorithm.constant_terms, fit.seasons, field.per_sample
+        baseline,
+        fit.basis,
+        fit.coefficients,
+        np.where(constant, 0, scale),
+        algorithm.constant_terms,
+        fit.seasons,
+        field.per_sample,
     )
     group = layout.per_cell(field.groups)
     units = tuple(float(np.sqrt(np.mean(scale[group == own] ** 2))) for own in field.groups)

@@ -57,6 +57,9 @@ class Fold:
     problem: Problem
     training: Array
     rows: Array
+    """Those that have hidden values."""
+    held: Array
+    """The flat positions of those values, in those rows alone."""
     cells: Array
     truth: Array
 
@@ -66,13 +69,13 @@ class Fold:
         refitted, rotation = next_model(model, self.problem, found.sums)
         return Swept(refitted, found.cells[0] @ rotation.astype(np.float32), model, found)
 
-    def reconstruct(self, fit: Swept, rank: int) -> Array:
+    def reconstruct(self, fit: Swept, rank: int, rows: Array | slice = slice(None)) -> Array:
         kept = slice(rank + 1)
-        return fit.model.basis[:, kept].astype(np.float32) @ fit.coefficients[:, kept].T
+        return fit.model.basis[rows, kept].astype(np.float32) @ fit.coefficients[:, kept].T
 
     def squared_errors(self, fit: Swept, rank: int) -> Array:
         """For each cell, with the leading `rank` modes."""
-        errors = self.reconstruct(fit, rank)[self.rows, self.cells] - self.truth
+        errors = self.reconstruct(fit, rank, self.rows).take(self.held) - self.truth
         return np.bincount(self.cells, errors**2, self.training.shape[1])
 
     def grown(self, fit: Swept, rank: int) -> Model:
@@ -111,12 +114,12 @@ class Search:
         first = first_shrinkage(models[0])
         best = self._sweep(models, first)
         for _ in range(MOST_STEPS):
-            better = self._step(best, max_rank)
-            if better is None and best.trial.shrinkage > EARLY * first:
-                better = self._persist(best)
-            if better is None:
+            tried = self._step(best, max_rank)
+            if not tried.beats(best) and best.trial.shrinkage > EARLY * first:
+                tried = self._persist(best, tried)
+            if not tried.beats(best):
                 break
-            best = better
+            best = tried
         if best.trial.shrinkage > EARLY * first:
             best = self._tighten(best)
         return self._choose_smoothing(best) if ordered else best
@@ -142,8 +145,8 @@ class Search:
         models = [replace(model, shrinkage=shrinkage) for model in models]
         return self._record(self._score(self._each(Fold.solve, models)))
 
-    def _step(self, best: Candidate, max_rank: int) -> Candidate | None:
-        """Less shrinkage if that helps, or else more modes if they do."""
+    def _step(self, best: Candidate, max_rank: int) -> Candidate:
+        """Less shrinkage if that helps, or else more modes if they may."""
         rank, shrinkage, models = best.trial.rank, best.trial.shrinkage, best.models
         grow = rank < max_rank and best.beats(
             self._score(best.fits, int(rank / GROWTH)), GROWTH_GAIN
@@ -154,17 +157,18 @@ class Search:
         for factor in (RELAXATION, 1) if grow else (RELAXATION,):
             candidate = self._sweep(models, factor * shrinkage)
             if candidate.beats(best):
-                return candidate
-        return None
+                break
+        return candidate
 
-    def _persist(self, best: Candidate) -> Candidate | None:
+    def _persist(self, best: Candidate, failed: Candidate) -> Candidate:
         """Under heavy cloud the first steps gain nothing, so a flat start is not yet the end."""
-        candidate = best
-        for _ in range(PATIENCE):
+        is_first_step = failed.trial.rank == best.trial.rank
+        candidate = failed if is_first_step else best
+        for _ in range(PATIENCE - is_first_step):
             candidate = self._sweep(candidate.models, RELAXATION * candidate.trial.shrinkage)
             if candidate.beats(best):
-                return candidate
-        return None
+                break
+        return candidate
 
     def _tighten(self, best: Candidate) -> Candidate:
         """Where noise is most of the field, even the first shrinkage may be too weak."""

@@ -30,31 +30,37 @@ class Factors:
         cls,
         baseline: Baseline,
         basis: Array,
-        loadings: Array,
+        coefficients: Array,
+        scale: Array,
         n_constant: int,
         seasons: Seasons | None,
         coverage: Array,
     ) -> Factors:
         """Join the baseline, the first `n_constant` series of the basis, any cycles and the modes.
 
-        A mode's series has mean square 1 before its cycles are taken out of it.
+        The anomalies are `basis @ coefficients.T * scale`. A mode's series has mean square 1 before
+        its cycles are taken out of it.
         """
         root, cycles = len(basis) ** 0.5, Cycles()
         constant, modes = np.hsplit(basis * root, [n_constant])
-        level, patterns = np.hsplit(loadings / root, [n_constant])
-        series, maps = [baseline.design, constant], [baseline.coefficients, level]
+        # Each term's map as a sum of the coefficients, so that one product makes them all.
+        level, patterns = np.vsplit(np.eye(basis.shape[1]) / root, [n_constant])
+        series, mixing = [baseline.design, constant], [level]
         if seasons is not None:
             seasons = seasons.seen(coverage)
             amplitudes, covariance = seasons.fit(modes)
             modes = modes - amplitudes[0] - seasons.waves @ amplitudes[1:]
-            level += patterns @ amplitudes[:1].T / constant[0]
-            series, maps = [*series, seasons.waves], [*maps, patterns @ amplitudes[1:].T]
+            series = [*series, seasons.waves]
+            mixing = [level + amplitudes[:1] @ patterns / constant[0], amplitudes[1:] @ patterns]
             cycles = replace(seasons.cycles, covariance=covariance[:LEADING_MODES])
+        mixed = np.vstack([*mixing, patterns]).astype(coefficients.dtype) @ coefficients.T
+        n_base = baseline.design.shape[1]
+        maps = np.empty((n_base + len(mixed), len(scale)))
+        maps[:n_base] = baseline.coefficients.T
+        np.multiply(mixed, scale, out=maps[n_base:])
         variances = np.maximum(coverage @ modes**2 / max(coverage.sum(), 1e-300), 1e-6)
         n_fixed = sum(own.shape[1] for own in series)
-        return cls(
-            np.hstack([*series, modes]), np.hstack([*maps, patterns]), n_fixed, cycles, variances
-        )
+        return cls(np.hstack([*series, modes]), maps.T, n_fixed, cycles, variances)
 
 
 def image_series(

@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from xeof.engine import Array, Blocks
+from xeof.engine import Array, Blocks, Partial
 from xeof.engine.resources import affordable
 from xeof.fields.baseline import Design
 from xeof.fields.sampling import sample_areas, sample_cells
@@ -18,9 +18,14 @@ from xeof.linalg.masked import split_gaps
 from xeof.messages import Advice, warn_unconverged
 
 SAMPLE_VALUES = 2**19
-OBSERVED_PER_IMAGE = 1500
+OBSERVED_PER_IMAGE = (750, 1500)
+"""The least and the most. A long record needs fewer, since its many images inform the settings."""
 OBSERVED_PER_MODE = 25
 SMALLEST_MISFIT = 3e-3
+WIDER = 3
+"""The last sweeps have this many times the largest sample. All cells would gain 0.1% or so."""
+SETTLED, MOST_WIDE_SWEEPS = 0.07, 4
+"""The RMS angle, in radians, by which the last of them may turn the modes."""
 MOST_FOLDS = 4
 MOST_HELD_CELLS = 8
 """A holdout that the user gives may enlarge the sample by this factor."""
@@ -33,6 +38,8 @@ class Sample:
     cells: Array
     anomalies: Array
     holdouts: list[Array]
+    wider: Array
+    """The cells of a larger sample, which the basis is last fitted to."""
 
 
 @dataclass(frozen=True)
@@ -70,10 +77,15 @@ def draw_sample(
 ) -> Sample:
     """Sample enough cells that an average image keeps many observations for each mode."""
     rng = np.random.default_rng(seed)
-    count = int(max(OBSERVED_PER_IMAGE, OBSERVED_PER_MODE * max_rank) / problem.coverage)
-    count = max(count, holdout.least_values // problem.anomalies.n_samples)
-    count = affordable(count, problem.anomalies.n_samples)
-    cells = sample_cells(problem.area > 0, grid, site, count, rng)
+    n_samples, usable = problem.anomalies.n_samples, problem.area > 0
+    least, most = (
+        int(max(observed, OBSERVED_PER_MODE * max_rank) / problem.coverage)
+        for observed in OBSERVED_PER_IMAGE
+    )
+    is_large = np.bincount(grid[usable]).max() > most
+    count = int(np.clip(SAMPLE_VALUES // n_samples, least, most)) if is_large else most
+    count = affordable(max(count, holdout.least_values // n_samples), n_samples)
+    cells = sample_cells(usable, grid, site, count, rng)
     if (has_held := holdout.points(len(site)) > 0).any():
         extra = sample_cells(has_held, grid, site, MOST_HELD_CELLS * count, rng)
         cells = np.concatenate([cells, extra[~np.isin(extra, cells)]])
@@ -82,7 +94,8 @@ def draw_sample(
     n_folds = int(np.clip(SAMPLE_VALUES // anomalies.size, 1, MOST_FOLDS))
     holdouts = holdout.draw(~np.isnan(anomalies), cells, site[cells], n_folds, rng)
     need_some(holdouts[0])
-    return Sample(cells, anomalies, holdouts)
+    wider = sample_cells(usable, grid, site, WIDER * most, rng)
+    return Sample(cells, anomalies, holdouts, wider)
 
 
 def dineof(
@@ -96,8 +109,8 @@ def dineof(
 ) -> GapFit:
     """Fit the model of `model.py` with the settings that predict the holdouts best.
 
-    The search and the iteration to convergence run on the sample. All cells are then read twice:
-    to refit the basis, and to solve for their own coefficients.
+    The search and the iteration to convergence run on the sample. The basis is then refitted to
+    a wider sample, and all cells are solved for their own coefficients.
     """
     area = sample_areas(problem.area, grid, sample.cells)
     sampled = problem.part(sample.cells, sample.anomalies, area)
@@ -112,8 +125,7 @@ def dineof(
     model = replace(model, seasons=seasons if seasons.cycles.size else None)
     model, change = _converge(model, sampled, sample.anomalies, stopping)
     if len(sample.cells) < np.count_nonzero(problem.area):
-        model = sweep(model, problem)
-        stopping.tick()
+        model = _settle(model, _widened(problem, sample, grid, model.rank), stopping)
     coefficients = fit_cells(model, problem)
     converged, refit = stopping.check(change), partial(_refit, model)
     n_strong = max(1, int(np.sum(model.power[1:] > model.shrinkage**2)))
@@ -135,9 +147,37 @@ def _hide(anomalies: Array, held: Array, problem: Problem, design: Design) -> Fo
         # A climatology or trend that had seen the held-out values would flatter the score.
         correction = design.fitted(training).astype(np.float32)
         training, anomalies = training - correction, anomalies - correction
-    rows, cells = np.nonzero(held)
+    rows = np.flatnonzero(held.any(axis=1))
+    places = np.flatnonzero(held[rows])
     problem = replace(problem, anomalies=Blocks.split(training))
-    return Fold(problem, training, rows, cells, anomalies[rows, cells])
+    return Fold(
+        problem, training, rows, places, places % held.shape[1], anomalies[rows].take(places)
+    )
+
+
+def _widened(problem: Problem, sample: Sample, grid: Array, rank: int) -> Problem:
+    """The problem at the wider sample, with areas that make its sums unbiased for the field's.
+
+    Any cell that is seen in an image with few observations is added, and stands for itself alone.
+    So those images lose none of them.
+    """
+    area, most = np.zeros(len(grid)), np.count_nonzero(problem.area) / 2
+    if len(sample.wider) > most:
+        return problem
+    area[sample.wider] = sample_areas(problem.area, grid, sample.wider)
+    expected = (sample.anomalies == sample.anomalies).mean(axis=1) * len(sample.wider)
+    if (poor := np.flatnonzero(expected < OBSERVED_PER_MODE * rank)).size:
+        (is_needed,) = problem.anomalies.map(_is_seen, rows=poor).cells
+        area[is_needed] = problem.area[is_needed]
+    if len(cells := np.flatnonzero(area)) > most:
+        return problem
+    if affordable(len(cells), problem.anomalies.n_samples) < len(cells):
+        return replace(problem, area=area)
+    return problem.part(cells, problem.anomalies.take(cells), area[cells])
+
+
+def _is_seen(block: Array, rows: Array) -> Partial:
+    return Partial(cells=(~np.isnan(block[rows]).all(axis=0),))
 
 
 def _converge(
@@ -148,18 +188,31 @@ def _converge(
     The fitted values are no guide: modes of equal size trade places without end, and to no gain.
     """
     values, seen = split_gaps(anomalies)
-    previous = np.inf
+    previous, count = np.inf, seen.sum()
     for _ in range(stopping.max_iter):
         basis = model.basis.astype(np.float32)
         sums, (coefficients,) = fit_and_sum(model, problem)
         model = next_model(model, problem, sums)[0]
-        misfits = basis @ coefficients.T * seen - values
-        misfit = float(np.sqrt(np.vdot(misfits, misfits) / seen.sum()))
+        misfits = basis @ coefficients.T
+        misfits *= seen
+        misfits -= values
+        misfit = float(np.sqrt(np.vdot(misfits, misfits) / count))
         change, previous = abs(previous - misfit) / max(misfit, SMALLEST_MISFIT), misfit
         stopping.tick()
         if change <= stopping.tol:
             break
     return model, change
+
+
+def _settle(model: Model, problem: Problem, stopping: Stopping) -> Model:
+    """Sweep more cells until that hardly turns the modes. Only heavy noise takes more than one."""
+    for _ in range(min(MOST_WIDE_SWEEPS, stopping.max_iter)):
+        before, model = model.basis, sweep(model, problem)
+        stopping.tick()
+        turned = 1 - np.sum((before.T @ model.basis[:, 1:]) ** 2, axis=0)
+        if turned @ model.power[1:] <= SETTLED**2 * model.power[1:].sum():
+            break
+    return model
 
 
 def _refit(model: Model, sampled: Problem, problem: Problem) -> tuple[Array, Array]:

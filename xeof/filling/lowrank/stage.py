@@ -142,4 +142,8 @@ def _fill(
 
 def _fill_block(block: Array, series: Array, maps: Array, ends: Array | None) -> Array:
     guess = series @ maps.T
-    return fill_nan(block, guess if ends is None else guess.clip(*ends.T))
+    if ends is not None:
+        # `clip` is five times slower with a limit for each cell.
+        for bound, end in zip((np.maximum, np.minimum), ends.T.copy(), strict=True):
+            bound(guess, end, out=guess)
+    return fill_nan(block, guess)

@@ -10,7 +10,7 @@ from typing import Self
 
 import numpy as np
 
-from xeof.engine import Array, Blocks
+from xeof.engine import Array, Blocks, thread_map
 from xeof.fields.anomalies import Anomalies, filtered
 from xeof.fields.loading import Field
 from xeof.fields.sampling import sample_areas, sample_cells
@@ -65,7 +65,8 @@ class Gains:
         )
         own = sample.weighted(filled)
         drawn = (sample.scaled_like(sample.weighted(baseline + x * scale), own) for x in draws)
-        before, after = _eigenvalues(own), np.mean(list(map(_eigenvalues, drawn)), axis=0)
+        before, *each = thread_map(_eigenvalues, [_gram(own), *map(_gram, drawn)])
+        after = np.mean(each, axis=0)
         gains = (after + NEGLIGIBLE * before[0]) / (before + NEGLIGIBLE * before[0])
         # The last eigenvalues of a sample say nothing of those of the whole.
         is_whole = len(cells) == np.count_nonzero(varies)
@@ -140,6 +141,9 @@ def _scale_labels(field: Field, standardize: list[bool]) -> Array:
     return place * len(field.groups) + field.layout.per_cell(field.groups)
 
 
-def _eigenvalues(matrix: Array) -> Array:
-    gram = matrix.T @ matrix if len(matrix) > matrix.shape[1] else matrix @ matrix.T
+def _gram(matrix: Array) -> Array:
+    return matrix.T @ matrix if len(matrix) > matrix.shape[1] else matrix @ matrix.T
+
+
+def _eigenvalues(gram: Array) -> Array:
     return np.maximum(np.linalg.eigvalsh(gram)[::-1], 0)
