@@ -25,6 +25,7 @@ ITERATIONS = 16
 MORE = {44: 0.0, 100: 0.025}
 """Larger numbers of iterations, each tried if the one before lowered the error by this share."""
 START = 0.75
+"""Of those trials. A few iterations from the background are safer where most gaps are vast."""
 FEWEST_TRIED = 12_000
 """More iterations are first tried on a share of the tiles that has so many hidden values."""
 SLIGHT = 0.002
@@ -230,7 +231,7 @@ class Stacking:
             if gain < needed:
                 break
             # The terms change together, since one that converges alone hides the gain of another.
-            terms = [replace(own, schedule=Schedule(count)) for own in self.terms]
+            terms = [replace(own, schedule=Schedule(count), start=START) for own in self.terms]
             trial = Stacking.of(terms, best.cases)
             gain = 1 - trial.error / (best.error + 1e-300)
             best = trial if gain > SLIGHT else best
@@ -254,5 +255,5 @@ def first_term(tiles: Sequence[Tile], background: str, power: float, screens: bo
         if (cap := cap_for(tiles, fields, Kriging.screen_cells)) is None:
             return None
     unfitted = Covariance(SCALES, np.ones(1), 1)
-    term = Term(background, unfitted, Schedule(ITERATIONS), 1.0, power, cap, START)
+    term = Term(background, unfitted, Schedule(ITERATIONS), 1.0, power, cap)
     return replace(term, covariance=Kriging([]).covariance(term, tiles))
