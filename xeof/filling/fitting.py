@@ -28,6 +28,8 @@ from xeof.filling.lowrank.method import Filling
 from xeof.filling.lowrank.solver import Stopping
 from xeof.filling.lowrank.stage import limits_of
 from xeof.filling.lowrank.variances import Gains
+from xeof.filling.refining.patterns import LocalPatterns
+from xeof.filling.refining.scales import Rescaling
 from xeof.filling.stages import Stage
 from xeof.filling.support import Support, supported, warn_if_no_gap_is_left
 from xeof.filling.tiles.geometry import Tiling
@@ -66,7 +68,8 @@ class Recipe:
 
 DINEOF = Recipe("dineof", Algorithm(), 64)
 CLASSIC = Recipe("classic dineof", Published(), 30)
-FILL = Recipe("fill", Algorithm(), 25, [Kriging, Regions, Coasts, Flow, Lagged, Levels])
+STAGES = Kriging, Regions, Coasts, Flow, Lagged, Levels, LocalPatterns, Rescaling
+FILL = Recipe("fill", Algorithm(), 25, STAGES)
 """Kriging does the work of further modes, and more cheaply."""
 TILING = Tiling()
 LONG_RECORD = 500

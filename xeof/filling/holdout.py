@@ -14,6 +14,7 @@ from xeof.engine import Array
 CLOUD_SHARE = 0.12
 RANDOM_SHARE = 0.05
 FEWEST_POINTS = 30
+STILL_SHOWN = 0.08
 
 
 class Holdout(ABC):
@@ -80,18 +81,22 @@ class Clouds(Holdout):
 
     Single pixels are easy to guess from their neighbours, and would favour too many modes. The
     holdouts take turns through the images. Random points stand in where the gaps are too few.
+
+    Two swaths may hide all of an image between them, which is far harder than any real gap. So an
+    image is passed over unless it still shows `STILL_SHOWN` of what its donor does.
     """
 
     def draw(
         self, seen: Array, cells: Array, site: Array, count: int, rng: Generator
     ) -> list[Array]:
-        n_samples = len(seen)
-        wanted = CLOUD_SHARE * seen.sum()
+        n_samples, shown = len(seen), seen.sum(axis=1)
+        wanted = CLOUD_SHARE * shown.sum()
         queue = rng.permutation(n_samples)
         holdouts = []
         for _ in range(count):
             donors = (queue + rng.integers(1, n_samples, n_samples)) % n_samples
             hidden = seen[queue] & ~seen[donors]
+            hidden[shown[queue] - hidden.sum(axis=1) < STILL_SHOWN * shown[donors]] = False
             used = int(np.searchsorted(np.cumsum(hidden.sum(axis=1)), wanted)) + 1
             held = np.zeros_like(seen)
             held[queue[:used]] = hidden[:used]

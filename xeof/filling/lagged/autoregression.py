@@ -4,13 +4,13 @@ The model is x_t = A_1 x_t-1 + ... + A_p x_t-p + e_t, with e_t of any covariance
 each series tells of every other, now and a step or two later.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import reduce
 
 import numpy as np
 
 from xeof.engine import Array
+from xeof.linalg.gradients import conjugate_gradients
 
 
 @dataclass(frozen=True)
@@ -101,28 +101,9 @@ def _nearest(
     # What a row's own gaps leave unknown lies between its full covariance and none.
     precisions, axes = np.linalg.eigh(sum(own @ own.T.astype(np.float64) for own in filters))
     halfway = (axes * precisions**-0.5 @ axes.T).astype(np.float32)
-    return start + _conjugate_gradients(
+    return start + conjugate_gradients(
         lambda step: adjoint(whitened(step)),
         lambda residual: residual @ halfway * free,
         adjoint(noise - whitened(start)),
         iterations,
     )
-
-
-def _conjugate_gradients(
-    multiply: Callable[[Array], Array],
-    precondition: Callable[[Array], Array],
-    residual: Array,
-    iterations: int,
-) -> Array:
-    solution, direction, before = np.zeros_like(residual), np.zeros_like(residual), np.inf
-    for _ in range(iterations):
-        turned = precondition(residual)
-        if (size := float(np.vdot(residual, turned))) < 1e-12:
-            break
-        direction, before = turned + size / before * direction, size
-        image = multiply(direction)
-        length = size / float(np.vdot(direction, image))
-        solution += length * direction
-        residual = residual - length * image
-    return solution

@@ -4,7 +4,6 @@ A covariance that is the same everywhere misses coasts, valleys and weather that
 record shows them, so this stage has tiles of few cells and many times, and learns from each anew.
 """
 
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
@@ -14,6 +13,7 @@ import numpy as np
 from xeof.engine import Array, thread_map
 from xeof.engine.tiles import Cut, Tiles
 from xeof.filling.lagged.autoregression import Autoregression
+from xeof.filling.lagged.records import joined, on_records, records_of
 from xeof.filling.stages import HeldTile, Stage, all_left, at_held, boxes_of, if_worthwhile, weigh
 from xeof.filling.tiles.departures import Departures, named, powers_for
 from xeof.filling.tiles.geometry import Geometry
@@ -49,7 +49,7 @@ class Lagged(Stage):
         cls, cases: Sequence[HeldTile], earlier: Sequence[Stage] = ()
     ) -> tuple[Self, list[Array]]:
         """Cost, if it is left: two quick fits to each of a few tiles."""
-        records = [HeldTile.joined(own) for own in _records(cases)]
+        records = [joined(own) for own in records_of(cases) if own[0].tile.positions[0] is not None]
         records = [own for own in records if len(own.rows) >= FEWEST_ROWS]
         if not records:
             return cls(), []
@@ -88,18 +88,7 @@ class Lagged(Stage):
         return self._tiles(geometry.shape, geometry.periodic)
 
     def rehearse(self, cases: Sequence[HeldTile]) -> list[Array]:
-        """The periods of each place are joined again, since one is too short to learn from."""
-        found = {case: np.zeros_like(case.tile.residual) for case in cases}
-        for periods in _records(cases):
-            whole = HeldTile.joined(periods).tile
-            total = np.zeros_like(whole.residual)
-            boxes = list(boxes_of(self._tiles((1, *total.shape))))
-            changes = thread_map(self.predict, [whole.part(box) for box, _ in boxes])
-            for (box, taper), change in zip(boxes, changes, strict=True):
-                total[box] += change * taper()
-            ends = np.cumsum([len(case.rows) for case in periods])
-            found.update(zip(periods, np.split(total, ends[:-1]), strict=True))
-        return [found[case] for case in cases]
+        return on_records(self._in_boxes, cases)
 
     def linked(self, tile: Tile) -> Array:
         """Whether each image follows the one before."""
@@ -113,6 +102,14 @@ class Lagged(Stage):
             Cut.of(nx, across, across // 3, periodic and nx > across),
         )
         return Tiles((Cut.of(layers, 1), Cut.of(times, self.span, self.span // 100), y, x))
+
+    def _in_boxes(self, record: Tile) -> Array:
+        total = np.zeros_like(record.residual)
+        boxes = list(boxes_of(self._tiles((1, *total.shape))))
+        changes = thread_map(self.predict, [record.part(box) for box, _ in boxes])
+        for (box, taper), change in zip(boxes, changes, strict=True):
+            total[box] += change * taper()
+        return total
 
     def _change(self, tile: Tile) -> Array:
         change, valid = np.zeros_like(tile.residual), tile.valid
@@ -151,15 +148,6 @@ class Lagged(Stage):
         columns = [at_held(cases, own) for own in zip(*each, strict=True)]
         weights, error = weigh(np.column_stack(columns), all_left(cases))
         return replace(self, weights=tuple(weights.tolist())), error
-
-
-def _records(cases: Sequence[HeldTile]) -> list[list[HeldTile]]:
-    """The periods of each place, in order of time."""
-    records = defaultdict(list)
-    for case in cases:
-        if case.tile.positions[0] is not None:
-            records[case.record].append(case)
-    return [sorted(own, key=lambda case: case.rows[0]) for own in records.values()]
 
 
 def _sides(valid: Array) -> tuple[int, int]:
