@@ -17,6 +17,7 @@ from xeof.filling.history.model import WithHistory
 from xeof.filling.history.recalled import MOST_CELLS, Recalled
 from xeof.filling.history.trials import Trials, tile_of, times_of, trials_of
 from xeof.filling.history.window import MEMORY
+from xeof.filling.kriging.regions import LatestRegions, Regions
 from xeof.filling.kriging.stage import Kriging
 from xeof.filling.lagged.stage import Lagged
 from xeof.filling.patches import Patch
@@ -32,6 +33,7 @@ POWERS = (1, 2, 0.4)
 MORE_NOISE, NOISE_TIE = (1, 8, 64, 512), 1.02
 MOST_TRIED = 24
 """Windows, in the choice among those."""
+IN_WINDOWS: dict[type[Stage], type[Stage]] = {Flow: LatestFlow, Regions: LatestRegions}
 
 
 @dataclass(frozen=True)
@@ -76,9 +78,7 @@ class HistoryRehearsal:
         cases = after(cases, stages)
         for kind in (type(own) for own in fitted if not isinstance(own, Kriging | Lagged)):
             if n_clouded:
-                stages.append(
-                    (LatestFlow if kind is Flow else kind).fit(cases[:n_clouded], stages)[0]
-                )
+                stages.append(IN_WINDOWS.get(kind, kind).fit(cases[:n_clouded], stages)[0])
                 cases = after(cases, stages[-1:])
         recalled, cases = self._recalled(variable, cases)
         forecast = Forecast.fit(cases)[0]

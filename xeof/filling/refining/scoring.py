@@ -8,12 +8,10 @@ from xeof.engine import Array
 from xeof.filling.stages import HeldTile, all_left, at_held
 
 REACH_CELLS = 5
-FLOOR = 0.3
-"""As a share of the typical error."""
 
 
 def reliability(cases: Sequence[HeldTile]) -> Array:
-    """For weighted least squares: one over the size of the errors around each hidden value."""
+    """For weighted least squares: one over the typical error plus that around each value."""
     sizes = []
     for case in cases:
         held = case.held[case.held.any(axis=(1, 2))]
@@ -24,7 +22,7 @@ def reliability(cases: Sequence[HeldTile]) -> Array:
             total, count = (own.sum(axis=(1, 2), keepdims=True) + 0 * own for own in (total, count))
         sizes.append(np.sqrt(total[held] / count[held]))
     typical = np.sqrt(np.mean(all_left(cases) ** 2))
-    return 1 / (np.concatenate(sizes) + FLOOR * typical + 1e-12)
+    return 1 / (np.concatenate(sizes) + typical + 1e-12)
 
 
 def lowers_error(cases: Sequence[HeldTile], corrections: Sequence[Array]) -> bool:
