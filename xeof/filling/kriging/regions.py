@@ -19,7 +19,6 @@ from xeof.filling.kriging.stage import Kriging, Term, kriging_among
 from xeof.filling.stages import HeldTile, Stage, all_left, at_held, boxes_in, if_worthwhile, weigh
 from xeof.filling.tiles.tile import Tile
 
-MOST_TRIED = 6
 WORTH = 0.01
 
 
@@ -28,6 +27,7 @@ class Regions(Stage):
     kind: ClassVar[str] = "regions"
     needs_several: ClassVar[bool] = True
     """Whether a tile that is only one box is left as it is."""
+    most_tried: ClassVar[int] = 6
     kriging: Kriging
     weight: float = 1.0
     side: int = 44
@@ -35,19 +35,18 @@ class Regions(Stage):
     pooled: float = 0.2
     """The share that the whole field has in the shape of a box's covariance."""
     fewest_values: int = 2000
-    most_values: int = 20_000
+    most_values: int = 10_000
     """A box with fewer observations is left as it is, and one with more is thinned for the fit."""
 
     @classmethod
     def fit(
         cls, cases: Sequence[HeldTile], earlier: Sequence[Stage] = ()
     ) -> tuple[Self, list[Array]]:
-        """Cost, if it is left: the covariances and the kriging of a few boxes."""
-        stage, idle = cls(kriging_among(earlier)), cls(Kriging([]))
-        if not stage.is_kept or not stage._promises(cases):
-            return idle, []
-        if (found := if_worthwhile(stage, cases, WORTH)) is None:
-            return idle, []
+        """Cost, if it is left: one covariance and one kriging in each of a few boxes."""
+        kriging = kriging_among(earlier).resumed()
+        stage = cls(kriging)._tried(cases) if kriging.is_kept else None
+        if stage is None or (found := if_worthwhile(stage, cases, WORTH)) is None:
+            return cls(Kriging([])), []
         weight, corrections = found
         return replace(stage, weight=weight), corrections
 
@@ -64,20 +63,28 @@ class Regions(Stage):
     def describe(self) -> str:
         return f"{self.weight:.2f} with covariances of their own"
 
-    def _promises(self, cases: Sequence[HeldTile]) -> bool:
-        """Whether a few boxes gain, if there are many."""
+    def _tried(self, cases: Sequence[HeldTile]) -> Self | None:
+        """With the chief term alone, unless all do better. None if a few boxes gain nothing."""
         boxes = [(case, *own) for case in cases for own in self._boxes(case.tile)]
-        boxes = [(case, box, taper) for case, box, taper in boxes if case.held[box].any()]
-        if len(boxes) <= 2 * MOST_TRIED:
-            return bool(boxes)
-        tried = boxes[len(boxes) // (2 * MOST_TRIED) :: -(-len(boxes) // MOST_TRIED)]
+        if not (boxes := [own for own in boxes if own[0].held[own[1]].any()]):
+            return None
+        count = min(len(boxes), self.most_tried)
+        tried = [boxes[(2 * n + 1) * len(boxes) // (2 * count)] for n in range(count)]
         parts = [case.part(box) for case, box, _ in tried]
         # Near its edges a box knows less than the tile did, and counts for little in the blend.
         root = np.sqrt(at_held(parts, [taper() for *_, taper in tried]))
-        changes = at_held(parts, list(thread_map(self._change, [own.tile for own in parts])))
         left = all_left(parts) * root
-        error = weigh((changes * root)[:, None], left)[1]
-        return bool(error <= (1 - WORTH / 2) * np.linalg.norm(left))
+
+        def error(stage: Regions) -> float:
+            changes = at_held(parts, list(thread_map(stage._change, [own.tile for own in parts])))
+            return weigh((changes * root)[:, None], left)[1]
+
+        cheap = replace(self, kriging=self.kriging.abridged())
+        if (least := error(cheap)) > (1 - WORTH / 2) * np.linalg.norm(left):
+            return None
+        differs = cheap.kriging.terms[0].schedule != self.kriging.terms[0].schedule
+        has_more = differs or len(self.kriging.terms) > 1
+        return self if has_more and error(self) < (1 - WORTH) * least else cheap
 
     def _boxes(self, tile: Tile) -> Iterator[tuple[tuple[slice, ...], Callable[[], Array]]]:
         is_plane = all(places is not None for places in tile.positions[1:])
@@ -85,32 +92,24 @@ class Regions(Stage):
             yield from boxes_in(tile, self.side, self.overlap)
 
     def _change(self, box: Tile) -> Array:
-        terms = self.kriging.terms
         if not (measured := self._measured(box)):
             return np.zeros_like(box.residual)
-        terms = list(map(self._pooled, terms, measured, strict=True))
+        terms = list(map(self._pooled, self.kriging.terms, measured, strict=True))
         found = replace(self.kriging, terms=terms).predict(box)
         return found if box.added is None else found - box.added
 
     def _measured(self, box: Tile) -> list[Covariance]:
         """One for each term, or none if the box holds too little."""
         terms, most = self.kriging.terms, self.most_values
-        if box.positions[0] is not None and not MAPS:
+        if box.positions[0] is not None:
             enough = box.seen.sum() >= self.fewest_values
             return [self.kriging.covariance(term, [box], most) for term in terms if enough]
         maps = np.where(box.valid, np.moveaxis(box.maps[..., box.n_fixed :], -1, 0), np.nan)
         if len(maps) * box.valid.sum() < self.fewest_values:
             return []
-        own = fit_covariance([(maps, (None, *box.positions[1:]))], terms[0].covariance.scales, most)
-        if box.positions[0] is not None:
-            out = []
-            for t in terms:
-                w = t.covariance.weights + 1e-9
-                k = np.exp(-np.subtract.outer(np.arange(10), np.arange(10)) ** 2.0)
-                w = w @ k
-                out.append(replace(own, weights=w / w.sum(axis=0) * own.weights[0]))
-            return out
-        return [own] * len(terms)
+        return [fit_covariance([(maps, box.positions)], terms[0].covariance.scales, most)] * len(
+            terms
+        )
 
     def _pooled(self, term: Term, own: Covariance) -> Term:
         whole = term.covariance
@@ -125,8 +124,4 @@ class LatestRegions(Regions):
 
     kind: ClassVar[str] = "regions of the latest images"
     needs_several: ClassVar[bool] = False
-
-    def _promises(self, cases: Sequence[HeldTile]) -> bool:
-        """It is tried only if the fit kept it, and a few images would say too little."""
-        return True
-MAPS=False
+    most_tried: ClassVar[int] = 16
