@@ -65,9 +65,9 @@ def test_a_stage_lowers_the_error_where_it_is_called_for(kind, most, monkeypatch
     xr.testing.assert_equal(result.filled.where(observed.notnull()), observed)
 
 
-def test_a_field_that_stands_still_keeps_no_costly_stage_but_kriging():
+def test_a_field_that_stands_still_keeps_no_stage_for_other_kinds():
     result = xeof.fill(cloudy(eddies()))
-    assert [own for own in kept(result) if own != "scales"] == ["kriging"]
+    assert kept(result)[0] == "kriging" and not set(kept(result)) & {*FIELDS}
     assert "regions, coasts, flow, lagged covariances, levels" in repr(result)
 
 
