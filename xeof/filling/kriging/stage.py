@@ -24,8 +24,6 @@ BACKGROUNDS = ("modes", "baseline", "level")
 ITERATIONS = 16
 MORE = {44: 0.0, 100: 0.025}
 """Larger numbers of iterations, each tried if the one before lowered the error by this share."""
-START = 0.75
-"""Of those trials. A few iterations from the background are safer where most gaps are vast."""
 FEWEST_TRIED = 12_000
 """More iterations are first tried on a share of the tiles that has so many hidden values."""
 SLIGHT = 0.002
@@ -46,8 +44,6 @@ class Term:
     power: float = 1.0
     cap: float | None = None
     """Observations further than this from their neighbours are left out."""
-    start: float = 0.0
-    """The first guess in the gaps, from 0 for the background to 1 for the EOF estimate."""
 
     def describe(self) -> str:
         capped = "" if self.cap is None else " without outliers"
@@ -68,7 +64,7 @@ class Kriging(Stage):
     screen_cells: float = 1.5
     """The width of the neighbourhood that a term's `cap` is measured from."""
     resumes: bool = False
-    """Whether a term's `start` counts what earlier stages have added to the EOF estimate."""
+    """Whether the first guess in the gaps is the estimate so far, and not the background."""
 
     @classmethod
     def fit(
@@ -104,7 +100,7 @@ class Kriging(Stage):
                 view = Departures.about(tile, term.background, term.power, basin)
                 values = view.of(tile.completed if self.resumes else tile.zeroed)
                 seen = trusted(tile, values, tile.seen * basin, term.cap, self.screen_cells)
-                values *= seen + (1 - tile.seen) * (basin * np.float32(term.start))
+                values *= (seen + (1 - tile.seen) * basin) if self.resumes else seen
                 change = view.back(
                     krige(values, seen, tile.positions, term.covariance, term.schedule)
                 )
@@ -123,10 +119,7 @@ class Kriging(Stage):
 
     def resumed(self) -> Self:
         """The same, going on from its own answer."""
-        terms = [
-            replace(own, schedule=replace(own.schedule, first_power=0.55), start=1.0)
-            for own in self.terms
-        ]
+        terms = [replace(t, schedule=replace(t.schedule, first_power=0.55)) for t in self.terms]
         return replace(self, terms=terms, resumes=True)
 
     def abridged(self) -> Self:
@@ -231,7 +224,7 @@ class Stacking:
             if gain < needed:
                 break
             # The terms change together, since one that converges alone hides the gain of another.
-            terms = [replace(own, schedule=Schedule(count), start=START) for own in self.terms]
+            terms = [replace(own, schedule=Schedule(count)) for own in self.terms]
             trial = Stacking.of(terms, best.cases)
             gain = 1 - trial.error / (best.error + 1e-300)
             best = trial if gain > SLIGHT else best
