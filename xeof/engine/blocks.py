@@ -67,6 +67,10 @@ class Blocks:
     steps: Program = ()
     sent: cluster.Sent = dataclasses.field(default_factory=dict, repr=False, compare=False)
     """The maps of its steps that the cluster has, which all its views share."""
+    last_taken: dict[bytes, Array] = dataclasses.field(
+        default_factory=dict, repr=False, compare=False
+    )
+    """By which they are, the columns that any view last fetched from a disk or a cluster."""
 
     @property
     def n_cells(self) -> int:
@@ -153,15 +157,23 @@ class Blocks:
 
         Any steps run here, on those alone.
         """
-        chosen = np.zeros(self.n_cells, dtype=bool)
-        chosen[cells] = True
-        (rows,) = replace(self, steps=()).map(_take, chosen=PerCell(chosen)).cells
-        order = np.searchsorted(np.flatnonzero(chosen), cells)
-        taken = Blocks.split(np.ascontiguousarray(rows[order].T))
+        values = self._stored(cells)
+        if not self.steps:
+            return values
+        taken = Blocks.split(values)
         for kernel, operands in self.steps:
             own = {k: PerCell(v[cells]) for k, v in marked(operands, PerCell).items()}
             taken = taken.then(kernel, **{**operands, **own})
         return np.ascontiguousarray(taken.map(_columns).cells[0].T)
+
+    def _stored(self, cells: Array) -> Array:
+        chosen = np.zeros(self.n_cells, dtype=bool)
+        chosen[cells] = True
+        if (rows := self.last_taken.get(key := np.sort(cells).tobytes())) is None:
+            (rows,) = replace(self, steps=()).map(_take, chosen=PerCell(chosen)).cells
+            self.last_taken.clear()
+            self.last_taken.update({} if self.in_memory else {key: rows})
+        return np.ascontiguousarray(rows[np.searchsorted(np.flatnonzero(chosen), cells)].T)
 
     @property
     def in_memory(self) -> bool:

@@ -14,6 +14,7 @@ from xeof.engine.blocks import thread_ranges
 from xeof.engine.carrying import carried
 from xeof.engine.chunks import Chunks, Region
 from xeof.engine.kernels import (
+    FEWEST_VALUES,
     Array,
     Kernel,
     Operands,
@@ -125,11 +126,14 @@ def _evaluate(
 
     def write(block: slice) -> None:
         width = block.stop - block.start
-        for piece in even_ranges(width, count_slices(n_samples, width)):
+        # These kernels need no more for a cell than its values, so one image takes wide slices.
+        most = -(-n_samples * width // FEWEST_VALUES)
+        for piece in even_ranges(width, min(most, count_slices(n_samples, width))):
             cells = slice(block.start + piece.start, block.start + piece.stop)
             cut: Any = {PerSample: ..., PerCell: cells, PerValue: np.s_[:, cells]}
             out[:, cells] = kernel(**{name: a[cut[marks[name]]] for name, a in named.items()})
 
     with single_threaded_blas():
-        list(mapper(write, thread_ranges(n_samples, n_cells)))
+        blocks = [slice(0, n_cells)] if mapper is map else thread_ranges(n_samples, n_cells)
+        list(mapper(write, blocks))
     return out.reshape(shape)

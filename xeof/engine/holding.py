@@ -4,6 +4,7 @@ import uuid
 import zlib
 from collections.abc import Mapping
 from functools import partial
+from itertools import batched
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ from xeof.engine.chunks import (
     gather,
     grouped,
     is_lazy,
+    largest,
     merged,
     passed_through,
     regions_of,
@@ -26,13 +28,14 @@ from xeof.engine.chunks import (
 from xeof.engine.cluster import count_blocks, fetched
 from xeof.engine.kernels import Array
 from xeof.engine.resources import cluster_client, fits, place_for
-from xeof.engine.scratch import spill
+from xeof.engine.scratch import Mosaic, spill
 from xeof.engine.transpose import joined, recut
 
 FEWEST_CHUNKS = 8
 """dask runs the many tasks that cut fewer than five chunks anywhere, and so moves whole chunks."""
 SPARE_BYTES = 2**28
 """The largest array on a cluster of which the client keeps a copy, for when the cluster closes."""
+FETCHED_BYTES = 2**25
 
 
 def hold(array: Any, n_sample_axes: int | None = None) -> Any:
@@ -82,7 +85,8 @@ class _OnCluster(Switching):
         own = joined(array, grouped(array.chunks, count_blocks(array, FEWEST_CHUNKS)))
         # Under dask's own names, a file that was rewritten and reopened could get these values.
         read = passed_through(own, _with_checksum if is_source else lambda _, chunk: chunk, "read")
-        self.kept, self.source, self.copies = client.persist(read), None, None
+        self.kept, self.source = client.persist(read), None
+        self.copy: Mosaic | None = None
         if is_source:
             sums = client.persist(passed_through(self.kept, lambda _, pair: pair[1], "checksum"))
             found = fetched(client, _futures(sums).values())
@@ -91,15 +95,25 @@ class _OnCluster(Switching):
             self.kept = client.persist(passed_through(self.kept, check, "check"))
         self.client, self.futures = client, _futures(self.kept)
         if array.nbytes <= SPARE_BYTES and fits(array.nbytes):
-            self.copies, self.source = self._fetch(), None
+            self.copy, self.source = self._spilled(), None
         else:
             # Errors belong to the call that caused them.
             for future in self.futures.values():
                 if future.exception():
                     future.result()
 
-    def _fetch(self) -> dict[Any, Array]:
-        return dict(zip(self.futures, fetched(self.client, self.futures.values()), strict=True))
+    def _spilled(self) -> Mosaic:
+        """A copy in this process's scratch, which comes by way of little of its memory."""
+        chunks = self.kept.chunks
+        copy = Mosaic(edges_of(chunks), self.kept.dtype)
+        count = max(1, FETCHED_BYTES // (largest(chunks) * copy.dtype.itemsize))
+        pairs = zip(regions_of(chunks), self.futures.values(), strict=True)
+        with copy.filling():
+            for batch in batched(pairs, count, strict=False):
+                regions, futures = zip(*batch, strict=True)
+                for region, values in zip(regions, fetched(self.client, futures), strict=True):
+                    copy[region] = values
+        return copy
 
     def spare(self, portable: bool) -> dict[Any, Any]:
         from dask.task_spec import Alias, Task
@@ -108,10 +122,14 @@ class _OnCluster(Switching):
         if self.source is not None:
             aliases = {key: Alias(key, (self.source.name, *at)) for at, key in keys.items()}
             return dict(self.source.__dask_graph__()) | aliases
-        copies = self.copies or (self._fetch() if portable and self.is_alive() else None)
-        if copies:
-            return self.nodes(copies)
-        return {key: Task(key, _lost) for key in keys.values()}
+        # The values themselves, since a later cluster may be unable to read the file.
+        if self.copy is not None:
+            values: Any = map(self.copy.__getitem__, regions_of(self.kept.chunks))
+        elif portable and self.is_alive():
+            values = fetched(self.client, self.futures.values())
+        else:
+            return {key: Task(key, _lost) for key in keys.values()}
+        return self.nodes(dict(zip(keys, values, strict=True)))
 
 
 def _futures(persisted: Any) -> dict[Any, Any]:
@@ -121,7 +139,7 @@ def _futures(persisted: Any) -> dict[Any, Any]:
 
 
 def _with_checksum(_: Region, chunk: Array) -> tuple[Array, int]:
-    return chunk, zlib.crc32(np.ascontiguousarray(chunk).data)
+    return chunk, zlib.crc32(np.ascontiguousarray(chunk).view(np.uint8))
 
 
 def _checked(checksums: Mapping[Any, int], region: Region, pair: tuple[Array, int]) -> Array:

@@ -15,6 +15,8 @@ Operands = Mapping[str, Any]
 
 SLICE_VALUES = 2**19
 SLICE_CELLS = (512, 4096)
+FEWEST_VALUES, MOST_CELLS = 2**17, 8192
+"""These widen the slices of short records."""
 LARGEST_SLICE = 2**21
 """In values. It narrows the slices of long records, whose temporary arrays would fill memory."""
 
@@ -67,6 +69,7 @@ def even_ranges(size: int, count: int) -> list[slice]:
 def count_slices(n_samples: int, n_cells: int) -> int:
     """Slices stay in cache, but are wide enough that NumPy's calls cost little per cell."""
     width = int(np.clip(SLICE_VALUES // n_samples, *SLICE_CELLS))
+    width = max(width, min(FEWEST_VALUES // n_samples, MOST_CELLS))
     width = min(width, max(1, LARGEST_SLICE // n_samples))
     return max(1, -(-n_cells // width))
 

@@ -126,7 +126,7 @@ class Mosaic:
         try:
             with self.path.open("r+b") as file:
                 for piece in self._seek_pieces(file, region):
-                    file.write(np.ascontiguousarray(values[piece], self.dtype).data)
+                    file.write(np.ascontiguousarray(values[piece], self.dtype).view(np.uint8))
         except OSError as error:
             message = f"Cannot write scratch data to {self.path.parent}: {error.strerror}."
             raise OSError(error.errno, f"{message} {ADVICE}") from None
@@ -143,7 +143,7 @@ class Mosaic:
             for piece in self._seek_pieces(file, region):
                 target = out[piece]
                 buffer = target if target.flags.c_contiguous else np.empty_like(target, order="C")
-                if file.readinto(buffer.data) != buffer.nbytes:
+                if file.readinto(buffer.view(np.uint8)) != buffer.nbytes:
                     raise OSError(f"The scratch file {self.path} was cut short while in use.")
                 if buffer is not target:
                     target[...] = buffer
