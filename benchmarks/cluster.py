@@ -1,14 +1,17 @@
 """`dineof` and `pca` on a local dask.distributed cluster, beside the same calls in memory.
 
-`python -m benchmarks.cluster counts` gives what needs no quiet machine, and `times` the rest.
+`python -m benchmarks.cluster counts` gives what needs no quiet machine. `times` compares
+workers with memory, and `costs` measures the workers' environment and the units of the model.
 """
 
+import gc
 import logging
 import os
 import signal
 import sys
 import tempfile
 import time
+import tracemalloc
 from collections import Counter
 from contextlib import contextmanager
 from functools import partial
@@ -23,7 +26,7 @@ import xarray as xr
 from distributed import Client, LocalCluster, SchedulerPlugin, SubprocessCluster, wait
 
 import xeof
-from benchmarks.common import cloudy_field, peak_bytes, table, timed
+from benchmarks.common import cloudy_field, table, timed
 from benchmarks.out_of_core import Ocean
 from xeof.engine import Blocks, cluster
 from xeof.fields.baseline import Design, Terms
@@ -31,6 +34,8 @@ from xeof.fields.loading import load_field
 from xeof.filling.tiles.lattice import Lattice
 
 SMALL, LARGE = (365, 200, 240), (365, 830, 830)
+CALLS = {"70 MB": (9, 4), "1 GB": (20, 2)}
+"""For each of those, the number of modes, and of runs to take the best of."""
 SHORT = [(8, 290, 290), (8, 920, 920)]
 """The second has ten times the cells."""
 OPTIONS = {
@@ -84,6 +89,10 @@ def persisted(path):
 
 def dineof(field, n=20):
     return field.eof.dineof(n)
+
+
+def from_file(open_, path, n):
+    return dineof(open_(path), n)
 
 
 class Meter(SchedulerPlugin):
@@ -149,33 +158,29 @@ def speed(paths):
     """From a field that is loaded or persisted, and from its file. Memory means two threads."""
     seconds = {}
 
-    def measure(name, count, field):
-        calls = {"loaded": lambda: dineof(field)}
-        calls["file"] = lambda: dineof(opened(paths[name]) if count else load(paths[name]))
-        if name == "70 MB":
-            calls["loaded, 9 modes"] = lambda: dineof(field, 9)
-        for source, call in calls.items():
-            seconds[name, source, count] = timed(call, 1 if name == "1 GB" else 2)[0]
+    def measure(count, hold, open_):
+        for name, path in paths.items():
+            n, repeats = CALLS[name]
+            seconds[name, "loaded", count] = timed(partial(dineof, hold(path), n), repeats)[0]
+            seconds[name, "file", count] = timed(partial(from_file, open_, path, n), repeats)[0]
 
-    for name, path in paths.items():
-        measure(name, 0, load(path))
+    dineof(xeof.datasets.beckers_rixen()["observed"], 2)
+    measure(0, load, load)
     for count in (1, 2):
         with workers(count):
-            for name, path in paths.items():
-                measure(name, count, persisted(path))
+            measure(count, persisted, opened)
     for name, source in dict.fromkeys(key[:2] for key in seconds):
         memory, one, two = (seconds[name, source, count] for count in range(3))
-        yield name, source, memory, one, two, two / memory, one / two
+        yield name, CALLS[name][0], source, memory, one, two, two / memory, one / two
 
 
-def environments(paths):
+def environments(path):
     """Seconds for a persisted field on two workers, as dask starts them and as advised."""
-    for name, path in paths.items():
-        seconds = []
-        for settings in ({}, ALLOCATOR):
-            with workers(2, settings=settings):
-                seconds.append(timed(partial(dineof, persisted(path)), 2)[0])
-        yield name, *seconds, seconds[0] / seconds[1]
+    seconds = []
+    for settings in ({}, ALLOCATOR):
+        with workers(2, settings=settings):
+            seconds.append(timed(partial(dineof, persisted(path)))[0])
+    yield *seconds, seconds[0] / seconds[1]
 
 
 def disturbed(path):
@@ -206,23 +211,27 @@ def disturbed(path):
 def footprint(path):
     """With the scheduler in a process of its own."""
     with workers(2, SubprocessCluster) as client:
-        for side in (200, 632):
-            field, found = opened(path)[:, :side, :side], []
-            peak = peak_bytes(lambda field=field, found=found: found.append(dineof(field)))
-            filled = found[0].filled
-            filled[0].compute()
-            scheduler = client.run_on_scheduler(lambda: psutil.Process().memory_info().rss)
-            graph = len(cloudpickle.dumps(filled.data))
-            yield side**2, round(peak / 1e6), round(scheduler / 1e6), graph / 1e6
+        for method, images, n in ((xeof.dineof, 60, 20), (xeof.fill, 12, 9)):
+            for side in (200, 632):
+                tracemalloc.start()
+                result = method(opened(path)[:images, :side, :side], n)
+                gc.collect()
+                kept, peak = (round(own / 1e6) for own in tracemalloc.get_traced_memory())
+                tracemalloc.stop()
+                result.filled[0].compute()
+                scheduler = client.run_on_scheduler(lambda: psutil.Process().memory_info().rss)
+                graph = round(len(cloudpickle.dumps(result.filled.data)) / 1e3)
+                name = f"`{method.__name__}({n})`"
+                yield name, images, side**2, peak, kept, round(scheduler / 1e6), graph
 
 
 def mean_of(blocks):
     Design([Terms(np.zeros(blocks.n_samples, int))], np.zeros(blocks.n_cells, int)).fit(blocks)
 
 
-def unit_costs(paths):
-    """What the model in docs/scaling.md is made of, and `pca`."""
-    field, seconds, plain = load(paths["70 MB"]), [], Blocks.map
+def unit_costs(path):
+    """What the model in docs/architecture-cluster.md is made of, and `pca`."""
+    field, seconds, plain = load(path), [], Blocks.map
 
     def clocked(blocks, kernel, /, **operands):
         start = time.process_time()
@@ -264,7 +273,8 @@ def counts(folder):
     table("The cost of dineof(9) on two workers", header, overhead(small))
     header = ["Cells", "Tiles", "Workers", "Tasks of fill", "Tasks of error"]
     table("Tasks", header, tasks([written(folder, shape) for shape in SHORT]))
-    header = ["Cells", "Client's arrays, peak MB", "Scheduler, MB", "Graph of filled, MB"]
+    header = ["Call", "Images", "Cells", "Client's peak, MB", "The result, MB", "Scheduler, MB"]
+    header += ["Graph of `filled`, kB"]
     table("Memory", header, footprint(written(folder, (60, 632, 632))))
     table("Mid-fit", ["Event", "Largest change / std"], disturbed(small))
 
@@ -272,18 +282,24 @@ def counts(folder):
 def times(folder):
     paths = {"70 MB": written(folder, SMALL), "1 GB": Path(folder, "large.nc")}
     Ocean(LARGE, 0.1).write(paths["1 GB"])
-    header = ["Field", "Source", "In memory, s", "One worker, s", "Two workers, s"]
-    table("dineof(20)", [*header, "Two / memory", "One / two"], speed(paths))
-    header = ["Field", "dask's own, s", "As advised, s", "Times faster"]
-    table("The workers' environment", header, environments(paths))
-    table("Unit costs", ["What", "Cost", "Unit"], unit_costs(paths))
+    header = ["Field", "Modes", "Source", "In memory, s", "One worker, s", "Two workers, s"]
+    table("dineof", [*header, "Two / memory", "One / two"], speed(paths))
 
 
-def main(parts=(counts, times)):
-    for part in parts:
+def costs(folder):
+    small, header = written(folder, SMALL), ["dask's own, s", "As advised, s", "Times faster"]
+    table("The workers' environment", header, environments(small))
+    table("Unit costs", ["What", "Cost", "Unit"], unit_costs(small))
+
+
+PARTS = {"counts": counts, "times": times, "costs": costs}
+
+
+def main(names=()):
+    for name in names or PARTS:
         with tempfile.TemporaryDirectory() as folder:
-            part(folder)
+            PARTS[name](folder)
 
 
 if __name__ == "__main__":
-    main([{"counts": counts, "times": times}[name] for name in sys.argv[1:]] or (counts, times))
+    main(sys.argv[1:])

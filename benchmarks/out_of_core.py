@@ -6,7 +6,6 @@ Each run is told of the cap by `ulimit -m` alone, and is killed if its resident 
 
 import os
 import resource
-import shutil
 import subprocess
 import sys
 import tempfile
@@ -137,14 +136,14 @@ def eigen_residual(source, result):
 
 
 def rows(ocean, folder, *limits):
+    cost = capped(["-c", DINEOF], folder, *limits)
+    yield "`dineof()`, NetCDF to NetCDF", *cost, checked(ocean, folder / "dineof.nc")
+    (folder / "dineof.nc").unlink()
     cost = capped(["-m", "xeof", "fill", "sst.nc", "fill.zarr", "--quiet"], folder, *limits)
     yield "`xeof fill`, NetCDF to Zarr", *cost, checked(ocean, folder / "fill.zarr")
     cost = capped(["-c", PCA], folder, *limits)
     error = eigen_residual(folder / "fill.zarr", folder / "pca.nc")
     yield "`pca(10)` of that, Zarr to NetCDF", *cost, f"Cv - λv is at most {error:.0e} λ"
-    shutil.rmtree(folder / "fill.zarr")
-    cost = capped(["-c", DINEOF], folder, *limits)
-    yield "`dineof()`, NetCDF to NetCDF", *cost, checked(ocean, folder / "dineof.nc")
 
 
 def main(size=QUICK):

@@ -37,7 +37,6 @@ from xeof.filling.unseen.extension import Extension, Extensions, extended, with_
 from xeof.filling.unseen.holes import unseen_cells
 from xeof.filling.validation import Report, for_all_gaps, holdout_of, scores_of
 from xeof.keywords import FillKeywords, HoldoutKeywords, by_variable
-from xeof.linalg.svd import leading_modes
 from xeof.modes.fit import count_modes, fit_of, modes_holding
 from xeof.parameters import is_share, one_seed
 from xeof.progress import progress_bar
@@ -150,16 +149,15 @@ def _fill_gaps(
         int(min(n or solution.fit.n_strong, np.count_nonzero(field.area))),
         solution.fit.chosen,
     )
-    modes = leading_modes(anomalies.blocks, field.area, n, layout.samples.size - 1)
-    modes, each = gains.recorded(modes)
+    rehearsal, missed = trained.rehearsal, trained.errors
+    del trained, solution  # Their maps would lie beside the EOFs, at the peak of memory.
+    modes, each = gains.recorded(anomalies.modes(n, is_exact=False))
     method = Filling(
         recipe.name, chosen.rank, float(report.shrinkage[report.trial]), chosen.smoothing, each
     )
     fit, seen = fit_of(anomalies, modes, method), [field.coverage(part) for part in layout.parts]
     observed = partial(observed_of, departures, flags, fit.analysis_mask)
-    calibration = Calibration(
-        trained.rehearsal, field.groups, pipeline, inner.layout, observed, trained.errors
-    )
+    calibration = Calibration(rehearsal, field.groups, pipeline, inner.layout, observed, missed)
     if isinstance(request.holdout, Clouds):
         limited = any(own.min_coverage or own.clock for own in supports) or any(
             mask is not None for mask in fit.analysis_mask

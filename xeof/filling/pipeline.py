@@ -61,9 +61,7 @@ class Pipeline:
     ) -> xr.Variable:
         """The blend of `work(tile, **operands)` over one variable's tiles."""
         lowrank, lattice = self.lowrank, Lattice.of(layout, part, self.tiling)
-        maps = lattice.maps(lowrank.maps[part.number]).copy()
-        # A constant cell has no loadings. It keeps its value, and says nothing of its neighbours.
-        maps[~maps[..., lowrank.n_fixed :].any(axis=-1)] = np.nan
+        maps = lattice.maps(lowrank.maps[part.number])
         operands |= {
             "observed": PerValue(lattice.field(observed)),
             "added": None if added is None else PerValue(lattice.field(added)),
@@ -122,11 +120,18 @@ class _OnTile:
             values = np.log(np.where(unused, 1, observed)) if self.log else observed
             return Tile.of(values, series, maps, self.n_fixed, self.unit, positions)
 
+        maps = self._varying(maps)
         if np.isnan(maps[..., 0]).all():
             return np.zeros_like(observed, np.float32)
         tile = replace(tile_of(observed, maps), added=added)
         if maps_beside is not None:
             fields = operands.pop("before"), operands.pop("after")
-            levels = map(tile_of, fields, np.moveaxis(maps_beside, -2, 0), strict=True)
+            levels = map(
+                tile_of, fields, np.moveaxis(self._varying(maps_beside), -2, 0), strict=True
+            )
             tile = replace(tile, levels=tuple(own for own in levels if own.valid.any()))
         return self.work(tile, **operands)
+
+    def _varying(self, maps: Array) -> Array:
+        """A constant cell has no loadings, keeps its value, and says nothing of its neighbours."""
+        return np.where(maps[..., self.n_fixed :].any(axis=-1, keepdims=True), maps, np.nan)
