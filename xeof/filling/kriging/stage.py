@@ -31,6 +31,7 @@ SLIGHT = 0.002
 WORTH = 0.004
 """The share by which a root, or leaving out outliers, must lower the error."""
 LEAST_EFFECT = 0.08
+MARGIN = 3
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,8 @@ class Term:
     power: float = 1.0
     cap: float | None = None
     """Observations further than this from their neighbours are left out."""
+    margin: int | None = None
+    """How many rows and columns of land it keeps round a body of water. None is all."""
 
     def describe(self) -> str:
         capped = "" if self.cap is None else " without outliers"
@@ -101,9 +104,10 @@ class Kriging(Stage):
                 values = view.of(tile.completed if self.resumes else tile.zeroed)
                 seen = trusted(tile, values, tile.seen * basin, term.cap, self.screen_cells)
                 values *= (seen + (1 - tile.seen) * basin) if self.resumes else seen
-                change = view.back(
-                    krige(values, seen, tile.positions, term.covariance, term.schedule)
-                )
+                box, found = _around(basin, term.margin), np.zeros_like(values)
+                operands = values[box], seen[box], tile.part(box).positions
+                found[box] = krige(*operands, term.covariance, term.schedule)
+                change = view.back(found)
                 if term.background != "modes":
                     # Far from all data only the EOFs know anything, such as the season.
                     change *= density() / (density() + self.least_density)
@@ -235,6 +239,14 @@ class Stacking:
         return Stacking([self.terms[n] for n in kept], [self.fields[n] for n in kept], self.cases)
 
 
+def _around(cells: Array, margin: int | None) -> tuple[slice, ...]:
+    """The (time, y, x) box that holds these (y, x) cells."""
+    if margin is None or not cells.any():
+        return np.s_[:, :, :]
+    ends = ((at.min() - margin, at.max() + 1 + margin) for at in np.nonzero(cells))
+    return slice(None), *(slice(max(first, 0), last) for first, last in ends)
+
+
 def kriging_among(stages: Sequence[Stage]) -> Kriging:
     """The one that later stages build on."""
     return next((replace(own, gain=None) for own in stages if type(own) is Kriging), Kriging([]))
@@ -248,5 +260,5 @@ def first_term(tiles: Sequence[Tile], background: str, power: float, screens: bo
         if (cap := cap_for(tiles, fields, Kriging.screen_cells)) is None:
             return None
     unfitted = Covariance(SCALES, np.ones(1), 1)
-    term = Term(background, unfitted, Schedule(ITERATIONS), 1.0, power, cap)
+    term = Term(background, unfitted, Schedule(ITERATIONS), 1.0, power, cap, MARGIN)
     return replace(term, covariance=Kriging([]).covariance(term, tiles))
