@@ -233,7 +233,7 @@ def test_stations_recall_their_lagged_covariances(tmp_path):
     observed = truth.where(np.random.default_rng(0).random(truth.shape) > 0.3)
     xeof.fill(observed[:700]).to_netcdf(tmp_path / "model.nc", field=False)
     model = xeof.open_result(tmp_path / "model.nc")
-    assert "saved lagged covariances" in kept(model)
+    assert "saved lagged covariances of each level" in kept(model)
     assert gain(model, observed, truth, 700) < 0.65
 
 

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 import xarray as xr
 
-from xeof.engine import Array, PerSample
+from xeof.engine import Array, PerCell, PerSample
 from xeof.engine.kernels import even_ranges, marked
 from xeof.engine.tiles import Cut, Tiles, Window
 from xeof.fields.labels import unused
@@ -16,11 +16,12 @@ from xeof.fields.samples import Samples
 from xeof.filling.history.filter import Evidence
 from xeof.filling.history.model import WithHistory
 from xeof.filling.history.reading import Timeline
-from xeof.filling.history.recalled import Recalled
-from xeof.filling.history.window import Windows, window_of
+from xeof.filling.history.recalled import Saved
+from xeof.filling.history.window import LevelTile, Windows, window_of
 from xeof.filling.pipeline import Pipeline
 from xeof.filling.stages import Stage
 from xeof.filling.tiles.geometry import Geometry
+from xeof.filling.tiles.lattice import Lattice
 from xeof.filling.tiles.tile import Tile
 from xeof.filling.uncertainty.posterior import ImagePosterior
 
@@ -103,6 +104,8 @@ class WindowPipeline(Pipeline):
             layers, _, *space = cut(geometry).cuts
             return Tiles((layers, in_time, *space))
 
+        layers, _, *space = Lattice.of(layout, part, self.tiling).geometry.shape
+        level = np.broadcast_to(np.arange(layers, dtype=np.int32)[:, None, None], (layers, *space))
         by_image = marked(operands, PerSample)
         operands |= {name: PerSample(own[image]) for name, own in by_image.items()}
         found = Pipeline(lowrank, self.stages, self.bounds, self.tiling).on_tiles(
@@ -111,6 +114,7 @@ class WindowPipeline(Pipeline):
             xr.Variable(dims, self.timeline.observed(part)),
             _EachWindow(work, list(by_image)),
             tiles,
+            level=PerCell(level),
             turn=PerSample(turn),
             image=PerSample(image),
             lags=PerSample(self.windows.lags[image]),
@@ -152,7 +156,7 @@ class _InTurn(Stage):
         return "; ".join(stage.describe() for stage in self.stages if stage.is_kept)
 
     def tiles(self, geometry: Geometry) -> Tiles:
-        whole = (stage.tiles(geometry) for stage in self.stages if isinstance(stage, Recalled))
+        whole = (stage.tiles(geometry) for stage in self.stages if isinstance(stage, Saved))
         return next(whole, geometry.tiles())
 
 
@@ -180,6 +184,7 @@ class _EachWindow:
     def __call__(
         self,
         record: Tile,
+        level: Array,
         turn: Array,
         image: Array,
         lags: Array,
@@ -187,7 +192,7 @@ class _EachWindow:
         modes: Array,
         **operands: Any,
     ) -> Array:
-        found = np.zeros_like(record.residual)
+        found, record = np.zeros_like(record.residual), LevelTile.at(record, int(level.flat[0]))
         wanted = (turn == turn[-1]) & (image >= 0) & Windows(lags, ages).have_history
         for row in np.flatnonzero(wanted).tolist():
             window = window_of(record, row, lags[row], ages[row], modes[row])

@@ -11,10 +11,11 @@ import numpy as np
 from xeof.engine import Array
 from xeof.filling.flow.stage import Flow, LatestFlow
 from xeof.filling.history.filter import TimeFilter
+from xeof.filling.history.fitted import Fitted
 from xeof.filling.history.forecast import Forecast
 from xeof.filling.history.kriging import kriging_like
 from xeof.filling.history.model import WithHistory
-from xeof.filling.history.recalled import MOST_CELLS, Recalled
+from xeof.filling.history.recalled import MOST_CELLS, MOST_NODES, RecalledLevels, Series
 from xeof.filling.history.trials import Trials, tile_of, times_of, trials_of
 from xeof.filling.history.window import MEMORY
 from xeof.filling.kriging.regions import LatestRegions, Regions
@@ -45,6 +46,7 @@ class HistoryRehearsal:
     images: ImagePosterior
     cells: Sequence[CellPosterior]
     margin: float
+    fitted: Fitted | None = None
 
     def fit(self) -> WithHistory | None:
         """None if no image of the record follows another. It costs up to twice what the fit did."""
@@ -85,13 +87,17 @@ class HistoryRehearsal:
         return [*stages, *recalled, forecast], errors_left(cases, [forecast])
 
     @cached_property
-    def _lagged(self) -> dict[int, tuple[Lagged, Patch]]:
-        """By variable: the fit's stage, if it was kept and a small patch is the whole field."""
+    def _lagged(self) -> dict[int, Lagged]:
+        """By variable: the fit's stage, if it was kept and its coefficients are few enough."""
         return {
-            patch.variable: (stage, patch)
+            patch.variable: stage
             for patch in self.rehearsal.patches
-            if patch.geometry.shape[0] == 1 and patch.cells.shape == patch.geometry.shape[2:]
-            if np.count_nonzero(patch.cells >= 0) <= MOST_CELLS
+            if math.prod(patch.geometry.shape[2:]) <= MOST_NODES
+            if (
+                len(self.fitted.layout.parts[patch.variable].valid) <= MOST_CELLS
+                if self.fitted
+                else (1, *patch.cells.shape) == (patch.geometry.shape[0], *patch.geometry.shape[2:])
+            )
             for stage in self.stages[patch.variable]
             if isinstance(stage, Lagged) and stage.is_kept
         }
@@ -102,15 +108,20 @@ class HistoryRehearsal:
         """Any lagged covariances, and the cases after those of the images not rehearsed."""
         if variable not in self._lagged or not cases:
             return [], cases
-        own, (like, patch) = self.rehearsal, self._lagged[variable]
-        unseen = np.any([fold.held.any(axis=1) for fold in own.blackouts], axis=0)
-        record = tile_of(own, own.whole.factors, patch, np.s_[:, :], np.arange(len(unseen)))
-        record = replace(record, positions=(times_of(own), *record.positions[1:]))
-        stage = Recalled.learned(like, record.part(np.s_[~unseen, :, :])).tried(cases)
-        if stage is None:
+        own, like = self.rehearsal, self._lagged[variable]
+        rows = np.flatnonzero(~np.any([fold.held.any(axis=1) for fold in own.blackouts], axis=0))
+
+        def series(patch: Patch) -> Series:
+            tile = tile_of(own, own.whole.factors, patch, np.s_[:, :], rows)
+            return Series.of(replace(tile, positions=(times_of(own)[rows], None, None)), like)
+
+        records = (series(patch) for patch in own.patches if patch.variable == variable)
+        if (stage := RecalledLevels.learned(like, records).tried(cases)) is None:
             return [], cases
-        whole = replace(Recalled.learned(like, record), weights=stage.weights, gain=stage.gain)
-        return [whole], after(cases, [stage])
+        whole = stage
+        if self.fitted:
+            whole = RecalledLevels.learned(like, self.fitted.levels(variable, like))
+        return [replace(whole, weights=stage.weights, gain=stage.gain)], after(cases, [stage])
 
     def _best_filter(self, kinds: Sequence[Sequence[Trials]]) -> TimeFilter:
         own = self.rehearsal

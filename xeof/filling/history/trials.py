@@ -10,7 +10,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from xeof.engine import Array, Blocks
 from xeof.filling.hard_gaps import one_side
 from xeof.filling.history.filter import Evidence, TimeFilter
-from xeof.filling.history.window import MEMORY, Windows, window_of
+from xeof.filling.history.window import MEMORY, LevelTile, Windows, window_of
 from xeof.filling.holdout import clouds_over_all
 from xeof.filling.lowrank.series import Factors
 from xeof.filling.patches import Patch
@@ -99,6 +99,9 @@ class Trials:
 
         tile, held, truth = window(patch.cells)
         tile = replace(tile, levels=tuple(window(level)[0] for level in patch.levels))
+        tile = LevelTile.at(
+            tile, [p is patch for p in own.patches if p.variable == variable].index(True)
+        )
         return HeldTile(tile, held, truth, variable, np.full(len(lags), row), cells, object())
 
 

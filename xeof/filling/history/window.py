@@ -1,6 +1,6 @@
 """The earlier images that help to fill one, laid out as a short record that ends with it."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -59,6 +59,17 @@ class Memory:
 
 
 MEMORY = Memory()
+
+
+@dataclass(frozen=True)
+class LevelTile(Tile):
+    """A tile that knows its level, for a stage that has saved something for each."""
+
+    level: int = 0
+
+    @classmethod
+    def at(cls, tile: Tile, level: int) -> LevelTile:
+        return cls(**{own.name: getattr(tile, own.name) for own in fields(Tile)}, level=level)
 
 
 def in_slots(values: Array, rows: Array | int, lags: Array, blank: float | None) -> Array:

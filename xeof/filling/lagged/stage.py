@@ -26,7 +26,9 @@ TRIED_VALUES, FEWEST_TRIED = 200_000, 2
 VIEWS = (("baseline", 0.005), ("modes", 0.3))
 """Backgrounds and ridges."""
 QUICK: dict[str, Any] = {"draws": 1, "iterations": 8}
-"""Enough to choose among them."""
+"""Enough to choose among them, and for a small gain."""
+THOROUGH: dict[str, Any] = {"draws": 1, "iterations": 12}
+LARGE_GAIN = 0.08
 WORTH = 0.01
 
 
@@ -63,10 +65,11 @@ class Lagged(Stage):
         for power in powers_for([case.tile for case in tried])[1:]:
             other = replace(stage, power=power)._weighed(tried)
             stage, error = min((stage, error), other, key=lambda pair: pair[1])
-        if error > (1 - WORTH) * np.linalg.norm(all_left(tried)):
+        if (gain := 1 - error / (np.linalg.norm(all_left(tried)) + 1e-300)) < WORTH or not error:
             return cls(), []
         assert stage.model is not None
-        stage = replace(stage, model=Autoregression(stage.model.ridge))
+        if gain > LARGE_GAIN:
+            stage = replace(stage, model=replace(stage.model, **THOROUGH))
         if (found := if_worthwhile(stage, cases, WORTH)) is None:
             return cls(), []
         scale, corrections = found
@@ -90,9 +93,9 @@ class Lagged(Stage):
     def rehearse(self, cases: Sequence[HeldTile]) -> list[Array]:
         return on_records(self._in_boxes, cases)
 
-    def linked(self, tile: Tile) -> Array:
+    def linked(self, steps: Array) -> Array:
         """Whether each image follows the one before."""
-        return np.append(False, tile.steps <= self.longest_step)
+        return np.append(False, steps <= self.longest_step)
 
     def _tiles(self, shape: Sequence[int], periodic: bool = False) -> Tiles:
         layers, times, ny, nx = shape
@@ -116,7 +119,7 @@ class Lagged(Stage):
         if self.model is None or tile.positions[0] is None or not valid.any():
             return change
         view = Departures.about(tile, self.background, self.power)
-        values, linked = view.of(tile.completed), self.linked(tile)
+        values, linked = view.of(tile.completed), self.linked(tile.steps)
         values[:, valid] = self.model.complete(values[:, valid], tile.seen[:, valid], linked)
         return (view.back(values) - tile.completed) * valid
 
