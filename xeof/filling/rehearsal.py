@@ -66,7 +66,7 @@ class Rehearsal:
     def of(cls, field: Field, solution: Solution, request: Request, tiling: Tiling) -> Rehearsal:
         """Gather the patches, in one read of the field's blocks."""
         layout, sampled, factors = field.layout, solution.sample.cells, solution.factors
-        varies = np.count_nonzero(factors.maps[:, factors.n_fixed :], axis=1) > 0
+        varies = factors.maps[:, factors.n_fixed :].any(axis=1)
         columns = np.where(varies, np.arange(len(varies)), -1)
         wanted = request.holdout.points(len(varies))
         weight = wanted + 1e-6 * field.count if wanted.any() else field.count
@@ -85,7 +85,7 @@ class Rehearsal:
         local = np.full(len(varies) + 1, -1)
         local[cells] = np.arange(len(cells))
         area = sample_areas(solution.problem.area, field.grid, sampled)
-        values = field.values.take(cells)
+        values, maps = field.values.take(cells), factors.maps[cells].astype(np.float64)
         return cls(
             values=values,
             cells=cells,
@@ -103,7 +103,7 @@ class Rehearsal:
             seasons=solution.fit.seasons,
             units=solution.units,
             seed=request.seed,
-            whole=Refitted(np.zeros((1, 1), bool), replace(factors, maps=factors.maps[cells])),
+            whole=Refitted(np.zeros((1, 1), bool), replace(factors, maps=maps)),
             places=places[:, cells].T,
         )
 

@@ -164,6 +164,7 @@ def _solve(field: Field, request: Request) -> Solution:
         algorithm.constant_terms,
         fit.seasons,
         field.per_sample,
+        layout.dtype,
     )
     group = layout.per_cell(field.groups)
     units = tuple(float(np.sqrt(np.mean(scale[group == own] ** 2))) for own in field.groups)

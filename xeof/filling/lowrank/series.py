@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from xeof.engine import Array, Blocks
 from xeof.fields.baseline import Baseline
@@ -35,6 +36,7 @@ class Factors:
         n_constant: int,
         seasons: Seasons | None,
         coverage: Array,
+        dtype: DTypeLike = np.float64,
     ) -> Factors:
         """Join the baseline, the first `n_constant` series of the basis, any cycles and the modes.
 
@@ -53,11 +55,11 @@ class Factors:
             series = [*series, seasons.waves]
             mixing = [level + amplitudes[:1] @ patterns / constant[0], amplitudes[1:] @ patterns]
             cycles = replace(seasons.cycles, covariance=covariance[:LEADING_MODES])
-        mixed = np.vstack([*mixing, patterns]).astype(coefficients.dtype) @ coefficients.T
-        n_base = baseline.design.shape[1]
-        maps = np.empty((n_base + len(mixed), len(scale)))
+        mixed, n_base = np.vstack([*mixing, patterns]), baseline.design.shape[1]
+        maps = np.empty((n_base + len(mixed), len(scale)), dtype)
         maps[:n_base] = baseline.coefficients.T
-        np.multiply(mixed, scale, out=maps[n_base:])
+        np.matmul(mixed.astype(coefficients.dtype), coefficients.T, out=maps[n_base:])
+        maps[n_base:] *= scale.astype(dtype)
         variances = np.maximum(coverage @ modes**2 / max(coverage.sum(), 1e-300), 1e-6)
         n_fixed = sum(own.shape[1] for own in series)
         return cls(np.hstack([*series, modes]), maps.T, n_fixed, cycles, variances)

@@ -112,7 +112,7 @@ class LowRank:
             own = np.where(np.isnan(own), [-np.inf, np.inf], own).astype(layout.dtype)
             ends = PerCell(layout.per_cell(own))
         series = layout.samples.sort(self.series).astype(layout.dtype)
-        maps = PerCell(layout.columns(self.maps, layout.dtype))
+        maps = PerCell(layout.columns(self.maps, layout.dtype, copy=False))
         return images.values.then(_fill_block, series=series, maps=maps, ends=ends)
 
 
