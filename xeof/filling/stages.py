@@ -15,6 +15,7 @@ from xeof.filling.tiles.geometry import Geometry
 from xeof.filling.tiles.tile import FAR, Tile
 
 RIDGE = 0.03
+FREE_VALUES, PRICE, HIGHEST_PRICE = 3e6, 0.01 / 4e6, 0.1
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +31,8 @@ class HeldTile:
     """Those of the rehearsal that the tile shows. The cells are (y, x), with -1 for none."""
     record: object = None
     """Tiles that are periods of one place under one holdout have the same."""
+    size: int = 0
+    """The number of values in the whole variable."""
 
     @property
     def left(self) -> Array:
@@ -45,7 +48,7 @@ class HeldTile:
         truth, held = np.zeros(self.held.shape, np.float32), self.held[box]
         truth[self.held] = self.truth
         own = self.tile.part(box), held, truth[box][held], self.variable
-        return HeldTile(*own, self.rows[box[0]], self.cells[box[1:]], self.record)
+        return HeldTile(*own, self.rows[box[0]], self.cells[box[1:]], self.record, self.size)
 
     @staticmethod
     def joined(periods: Sequence[HeldTile]) -> HeldTile:
@@ -174,6 +177,15 @@ def all_left(cases: Sequence[HeldTile]) -> Array:
 def at_held(cases: Sequence[HeldTile], fields: Sequence[Array]) -> Array:
     """One field for each tile, at the hidden values of them all."""
     return np.concatenate([own[case.held] for case, own in zip(cases, fields, strict=True)])
+
+
+def needed_gain(cases: Sequence[HeldTile], least: float, work: float) -> float:
+    """The share of the error that a choice must remove, if it adds `work` short krigings' time.
+
+    On a small field that time is a second or so. On a large one, the user waits for it.
+    """
+    size = max((case.size for case in cases), default=0)
+    return max(least, work * min(PRICE * (size - FREE_VALUES), HIGHEST_PRICE))
 
 
 def if_worthwhile(

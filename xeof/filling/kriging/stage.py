@@ -16,14 +16,14 @@ from xeof.engine import Array, thread_map
 from xeof.filling.kriging.covariance import SCALES, VALUES_PER_VARIANCE, Covariance, fit_covariance
 from xeof.filling.kriging.screening import cap_for, trusted
 from xeof.filling.kriging.solver import Schedule, krige
-from xeof.filling.stages import HeldTile, Stage, all_left, at_held, weigh
+from xeof.filling.stages import HeldTile, Stage, all_left, at_held, needed_gain, weigh
 from xeof.filling.tiles.departures import Departures, named, powers_for
 from xeof.filling.tiles.tile import Tile
 
 BACKGROUNDS = ("modes", "baseline", "level")
 ITERATIONS = 16
-MORE = {44: 0.0, 100: 0.025}
-"""Larger numbers of iterations, each tried if the one before lowered the error by this share."""
+MORE, PROMISING = (44, 100), 0.025
+"""Larger numbers of iterations, each tried if the one before lowered the error by that share."""
 FEWEST_TRIED = 12_000
 """More iterations are first tried on a share of the tiles that has so many hidden values."""
 SLIGHT = 0.002
@@ -210,10 +210,10 @@ class Stacking:
 
     def needed(self) -> Stacking:
         """The fewest terms that do about as well, since each is a kriging of the whole field."""
-        best = self.useful()
+        best, limit = self.useful(), (1 + needed_gain(self.cases, SLIGHT, 0.5)) * self.error
         while (count := len(best.terms)) > 1:
             fewer = map(best._only, combinations(range(count), count - 1))
-            if (trial := min(fewer, key=lambda own: own.error)).error > (1 + SLIGHT) * self.error:
+            if (trial := min(fewer, key=lambda own: own.error)).error > limit:
                 break
             best = trial
         return best
@@ -223,15 +223,17 @@ class Stacking:
         step = max(1, len(self._weighed[0]) // FEWEST_TRIED)
         some = slice(step // 2 if step < len(self.cases) else 0, None, step)
         first = best = Stacking(self.terms, [own[some] for own in self.fields], self.cases[some])
-        gain = 0.0
-        for count, needed in MORE.items():
-            if gain < needed:
+        gain = 1.0
+        for work, count in enumerate(MORE, 1):
+            # Each step gains a few times less than the one before.
+            worth = needed_gain(self.cases, SLIGHT, work)
+            if gain < max(PROMISING, 2 * worth):
                 break
             # The terms change together, since one that converges alone hides the gain of another.
             terms = [replace(own, schedule=Schedule(count)) for own in self.terms]
             trial = Stacking.of(terms, best.cases)
             gain = 1 - trial.error / (best.error + 1e-300)
-            best = trial if gain > SLIGHT else best
+            best = trial if gain > worth else best
         whole = self if best is first else Stacking.of(best.terms, self.cases, best)
         return whole if whole.error < (1 - SLIGHT) * self.error else self
 
