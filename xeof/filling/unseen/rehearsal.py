@@ -14,6 +14,7 @@ from xeof.filling.uncertainty.variance import Missed, Variance
 from xeof.filling.unseen.holes import holes_like
 
 FITTED_VALUES = 400_000
+FINER_THAN = 2
 MARGIN = 1.25
 """Of the variance. Holes do not lie at random, so their values differ more than rehearsed ones."""
 
@@ -29,6 +30,8 @@ class Rehearsed:
     variance: Variance
     rmse: float
     points: int
+    finer_than: float = 0
+    """If not 0, the errors follow the size of the features finer than so many cells."""
 
     @classmethod
     def of(cls, estimate: Callable[[Tile], Array], pieces: Sequence[Piece]) -> Self:
@@ -43,21 +46,30 @@ class Rehearsed:
                     cases.append(HeldTile(hidden, held, tile.residual[held], 0, np.zeros(0), hole))
                     units.append(unit[held])
         errors = list(thread_map(lambda case: case.truth - estimate(case.tile)[case.held], cases))
+        cases = [replace(case, tile=_finer(case.tile, FINER_THAN)) for case in cases]
         missed = [Missed(c, _unknown(c.tile), own) for c, own in zip(cases, errors, strict=True)]
         count, squares = (
             sum(map(len, errors)),
             sum(own @ own for own in map(np.multiply, errors, units, strict=True)),
         )
-        return cls(
-            Variance.fit([missed], MARGIN), float(np.sqrt(squares / (count or np.nan))), count
-        )
+        rmse = float(np.sqrt(squares / (count or np.nan)))
+        return cls(Variance.fit([missed], MARGIN), rmse, count, FINER_THAN)
 
     def predict(self, tile: Tile, inherited: Array) -> Array:
         """Rehearsals are scored under clear skies, so the variances nearby are `inherited` too."""
         sums = (np.nan_to_num(inherited).astype(np.float32) * tile.seen, tile.seen)
         near, far = self.variance.features.wide, self.variance.features.far
         total, count = (tile.smooth(own, 0, near) + 0.01 * tile.smooth(own, 0, far) for own in sums)
-        return (self.variance.predict(tile, _unknown(tile)) + total / (count + 1e-6)) * tile.valid
+        own = self.variance.predict(_finer(tile, self.finer_than), _unknown(tile))
+        return (own + total / (count + 1e-6)) * tile.valid
+
+
+def _finer(tile: Tile, cells: float) -> Tile:
+    """A hole is hard to fill where the image is rough, and not where it is far from its plane."""
+    if not cells:
+        return tile
+    total, count = (tile.smooth(own, 0, cells) for own in (tile.zeroed, tile.seen))
+    return replace(tile, residual=tile.residual - total / (count + np.float32(1e-6)))
 
 
 def _unknown(tile: Tile) -> Unknown:
