@@ -16,10 +16,22 @@ import numpy as np
 from xeof.engine import Array, thread_map
 from xeof.filling.kriging.covariance import Covariance, fit_covariance
 from xeof.filling.kriging.stage import Kriging, Term, kriging_among
-from xeof.filling.stages import HeldTile, Stage, all_left, at_held, boxes_in, if_worthwhile, weigh
+from xeof.filling.stages import (
+    HeldTile,
+    Stage,
+    all_left,
+    at_held,
+    boxes_in,
+    if_worthwhile,
+    needed_gain,
+    weigh,
+)
 from xeof.filling.tiles.tile import Tile
 
-WORTH = 0.01
+WORTH, MOST_GAIN = 0.01, 0.2
+CHIEF_WORK, FULL_WORK = 3, 10
+"""In short krigings. Both double in a record of under `SHORT` images."""
+SHORT = 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,8 +56,9 @@ class Regions(Stage):
     ) -> tuple[Self, list[Array]]:
         """Cost, if it is left: one covariance and one kriging in each of a few boxes."""
         kriging = kriging_among(earlier).resumed()
-        stage = cls(kriging)._tried(cases) if kriging.is_kept else None
-        if stage is None or (found := if_worthwhile(stage, cases, WORTH)) is None:
+        worth = _needed(cases, CHIEF_WORK)
+        stage = cls(kriging)._tried(cases) if kriging.is_kept and worth < MOST_GAIN else None
+        if stage is None or (found := if_worthwhile(stage, cases, worth)) is None:
             return cls(Kriging([])), []
         weight, corrections = found
         return replace(stage, weight=weight), corrections
@@ -80,11 +93,12 @@ class Regions(Stage):
             return weigh((changes * root)[:, None], left)[1]
 
         cheap = replace(self, kriging=self.kriging.abridged())
-        if (least := error(cheap)) > (1 - WORTH / 2) * np.linalg.norm(left):
+        if (least := error(cheap)) > (1 - _needed(cases, CHIEF_WORK) / 2) * np.linalg.norm(left):
             return None
         differs = cheap.kriging.terms[0].schedule != self.kriging.terms[0].schedule
-        has_more = differs or len(self.kriging.terms) > 1
-        return self if has_more and error(self) < (1 - WORTH) * least else cheap
+        worth = _needed(cases, FULL_WORK)
+        has_more = (differs or len(self.kriging.terms) > 1) and worth < MOST_GAIN / 2
+        return self if has_more and error(self) < (1 - worth) * least else cheap
 
     def _boxes(self, tile: Tile) -> Iterator[tuple[tuple[slice, ...], Callable[[], Array]]]:
         is_plane = all(places is not None for places in tile.positions[1:])
@@ -125,3 +139,8 @@ class LatestRegions(Regions):
     kind: ClassVar[str] = "regions of the latest images"
     needs_several: ClassVar[bool] = False
     most_tried: ClassVar[int] = 16
+
+
+def _needed(cases: Sequence[HeldTile], work: float) -> float:
+    is_short = all(len(case.rows) < SHORT for case in cases)
+    return needed_gain(cases, WORTH, work * (1 + is_short))

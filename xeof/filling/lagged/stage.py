@@ -14,7 +14,16 @@ from xeof.engine import Array, thread_map
 from xeof.engine.tiles import Cut, Tiles
 from xeof.filling.lagged.autoregression import Autoregression
 from xeof.filling.lagged.records import joined, on_records, records_of
-from xeof.filling.stages import HeldTile, Stage, all_left, at_held, boxes_of, if_worthwhile, weigh
+from xeof.filling.stages import (
+    HeldTile,
+    Stage,
+    all_left,
+    at_held,
+    boxes_of,
+    if_worthwhile,
+    needed_gain,
+    weigh,
+)
 from xeof.filling.tiles.departures import Departures, named, powers_for
 from xeof.filling.tiles.geometry import Geometry
 from xeof.filling.tiles.tile import Tile
@@ -29,7 +38,8 @@ QUICK: dict[str, Any] = {"draws": 1, "iterations": 8}
 """Enough to choose among them, and for a small gain."""
 THOROUGH: dict[str, Any] = {"draws": 1, "iterations": 12}
 LARGE_GAIN = 0.08
-WORTH = 0.01
+"""It is worth the thorough fit, and worth the time on a field of any size."""
+WORTH, WORK = 0.01, 15
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,12 +75,13 @@ class Lagged(Stage):
         for power in powers_for([case.tile for case in tried])[1:]:
             other = replace(stage, power=power)._weighed(tried)
             stage, error = min((stage, error), other, key=lambda pair: pair[1])
-        if (gain := 1 - error / (np.linalg.norm(all_left(tried)) + 1e-300)) < WORTH or not error:
+        worth = min(needed_gain(cases, WORTH, WORK), LARGE_GAIN)
+        if (gain := 1 - error / (np.linalg.norm(all_left(tried)) + 1e-300)) < worth or not error:
             return cls(), []
         assert stage.model is not None
         if gain > LARGE_GAIN:
             stage = replace(stage, model=replace(stage.model, **THOROUGH))
-        if (found := if_worthwhile(stage, cases, WORTH)) is None:
+        if (found := if_worthwhile(stage, cases, worth)) is None:
             return cls(), []
         scale, corrections = found
         weights = tuple(float(scale * own) for own in stage.weights)

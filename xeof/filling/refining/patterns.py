@@ -16,16 +16,17 @@ from xeof.engine.tiles import Cut, Tiles
 from xeof.filling.lagged.records import joined, on_records, records_of
 from xeof.filling.refining.scoring import lowers_error, reliability
 from xeof.filling.refining.tapered import taper_of, towards_mean
-from xeof.filling.stages import HeldTile, Stage, all_left, at_held, boxes_in, weigh
+from xeof.filling.stages import HeldTile, Stage, all_left, at_held, boxes_in, needed_gain, weigh
 from xeof.filling.tiles.departures import Departures, named
 from xeof.filling.tiles.geometry import Geometry
 from xeof.filling.tiles.tile import Tile
 
 FEWEST_POINTS = 1000
-TRIED_VALUES, INVERSE_ROWS = 600_000, 70
+TRIED_VALUES, INVERSE_ROWS = 400_000, 70
 """The size of the trial, in which a box's inverse costs what so many more images do."""
 WORTH = 0.002
 """The share by which it must lower the error of a long record. A short one pays more for it."""
+WORK, MOST_GAIN = 3, 0.04
 LEAST_EFFECT = 0.04
 """A background is dropped if its correction is under this share of the error that is left."""
 
@@ -56,8 +57,10 @@ class LocalPatterns(Stage):
         cases_in_space = any(own is not None for case in cases for own in case.tile.positions[1:])
         if not cases_in_space or sum(len(case.truth) for case in cases) < FEWEST_POINTS:
             return idle, []
+        rows = max(sum(len(case.rows) for case in own) for own in records_of(cases))
+        if (worth := needed_gain(cases, WORTH, WORK) * (1 + INVERSE_ROWS / rows)) > MOST_GAIN:
+            return idle, []
         tried = stage._tried(cases)
-        worth = WORTH * (1 + INVERSE_ROWS / len(tried[0].rows))
         stage = stage._weighed(tried, thread_map(stage._changes, [c.tile for c in tried]), worth)
         if not stage.is_kept:
             return idle, []

@@ -12,7 +12,7 @@ import numpy as np
 
 from xeof.engine import Array, thread_map
 from xeof.filling.refining.scoring import lowers_error, reliability
-from xeof.filling.stages import HeldTile, Stage, all_left
+from xeof.filling.stages import HeldTile, Stage, all_left, needed_gain
 from xeof.filling.tiles.tile import Tile, expand
 
 RIDGE, FOLDS = 0.05, 8
@@ -20,6 +20,7 @@ FEWEST_POINTS, FEWEST_IMAGES = 1000, 10
 """The errors within an image are too alike for a few images to settle ten weights."""
 WORTH = 0.002
 """The share by which it must lower the error in images that its weights were not fitted to."""
+WORK, MOST_GAIN = 0.7, 0.04
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,11 +40,12 @@ class Rescaling(Stage):
         The corrections are at the hidden values alone, each by weights from other images, so that
         the errors which they leave are not too small.
         """
-        stage = cls()
+        stage, worth = cls(), needed_gain(cases, WORTH, WORK)
         each_row = (case.rows[np.nonzero(case.held)[0]] for case in cases)
         rows = np.concatenate([np.zeros(0, np.intp), *each_row])
         _, image, counts = np.unique(rows, return_inverse=True, return_counts=True)
-        if len(rows) < FEWEST_POINTS or len(rows) ** 2 < FEWEST_IMAGES * (counts @ counts):
+        too_few = len(rows) < FEWEST_POINTS or len(rows) ** 2 < FEWEST_IMAGES * (counts @ counts)
+        if too_few or worth > MOST_GAIN:
             return stage, []
         columns = np.hstack(list(thread_map(stage._columns, cases)))
         left, scale, fold = all_left(cases), reliability(cases), image % FOLDS
@@ -55,7 +57,7 @@ class Rescaling(Stage):
         ends = np.cumsum([len(case.truth) for case in cases])
         for case, field, own in zip(cases, corrections, np.split(found, ends[:-1]), strict=True):
             field[case.held] = own
-        helps = np.linalg.norm((left - found) * scale) < (1 - WORTH) * np.linalg.norm(left * scale)
+        helps = np.linalg.norm((left - found) * scale) < (1 - worth) * np.linalg.norm(left * scale)
         if not helps or not lowers_error(cases, corrections):
             return stage, []
         return replace(stage, weights=_regression(whole).reshape(-1, 2).tolist()), corrections
