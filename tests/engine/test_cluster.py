@@ -194,6 +194,25 @@ def test_a_held_array_outlives_its_futures(client, spare_bytes, tmp_path, monkey
     assert_array_equal(loaded(held).take(np.arange(126)), MATRIX)
 
 
+@pytest.mark.parametrize("dtype", ["f4", "M8[s]", "?"])
+def test_the_spare_copy_lies_in_scratch(client, dtype, tmp_path):
+    values = np.arange(2**20).reshape(64, -1).astype(dtype)
+    lazy = da.from_array(values, (4, -1)).persist()
+    with dask.config.set(temporary_directory=tmp_path):
+        held = hold(lazy, 1)
+    assert [path.stat().st_size for path in tmp_path.glob("xeof-*")] == [values.nbytes]
+    client.close()
+    assert_array_equal(held, values)
+
+
+def test_views_take_their_columns_from_one_fetch(client, monkeypatch):
+    blocks, cells, scale = loaded(da.from_array(MATRIX, 6)), np.array([90, 3, 41]), np.arange(126)
+    blocks.take(cells)[:] = 0
+    monkeypatch.delattr(on_cluster, "run")
+    view = blocks.then(lambda block, scale: block * scale, scale=PerCell(scale))
+    assert_array_equal(view.take(cells[::-1]), (MATRIX * scale)[:, cells[::-1]])
+
+
 def test_a_pickle_holds_what_only_the_workers_have(client, monkeypatch):
     monkeypatch.setattr(holding, "SPARE_BYTES", 0)
     held = hold(da.from_array(MATRIX, 6))

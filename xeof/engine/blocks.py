@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import xeof.engine.cluster as cluster
-from xeof.engine.chunks import Chunks, Region, edges_of, gather, is_lazy, regions_of, slab_chunks
+from xeof.engine.chunks import Chunks, Region, edges_of, is_lazy, regions_of, slab_chunks
 from xeof.engine.kernels import (
     Array,
     Kernel,
@@ -28,6 +28,7 @@ from xeof.engine.kernels import (
 from xeof.engine.resources import cluster_client, fits, local_threads, place_for
 from xeof.engine.scratch import Mosaic, spill
 from xeof.engine.threads import single_threaded_blas, thread_map
+from xeof.engine.transpose import gather
 
 THREAD_BLOCK_VALUES = 2**22
 THREAD_BLOCKS = 16

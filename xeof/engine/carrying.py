@@ -102,7 +102,11 @@ class Carried(Switching):
 
 
 def carried(values: Array, chunks: Chunks) -> Any:
-    """`da.from_array`, with no copy here, and none in the graphs that go to a cluster."""
+    """`da.from_array`, with no copy here, and none in the graphs that go to a cluster.
+
+    The `chunks` are those of the leading axes. dask is not told of others, whose chunks it would
+    join anew for every task.
+    """
     pairs = zip(np.ndindex(*map(len, chunks)), regions_of(chunks), strict=True)
     layer = Carried("operand", {at: values[region] for at, region in pairs}, values.nbytes)
     return layer.array(chunks, values.dtype)

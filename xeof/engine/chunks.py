@@ -134,20 +134,3 @@ def visit(array: Any, write: Callable[[Region, Array], None]) -> None:
     meta = np.empty((0,) * array.ndim)
     done = array.map_blocks(_AtRegion(write, array.chunks), chunks=nothing, dtype=float, meta=meta)
     done.compute(num_workers=local_threads(largest(array.chunks) * array.itemsize))
-
-
-def gather(array: Any) -> Array:
-    """Compute an array into this process's memory, with no second copy if its tasks run here."""
-    if not is_lazy(array):
-        return array
-    if isinstance(held := STORES.get(array.name), np.ndarray):
-        return held
-
-    import dask
-    from dask.base import get_scheduler
-
-    if get_scheduler() not in (None, dask.get, dask.threaded.get):
-        return np.asarray(array)
-    out = np.empty(array.shape, array.dtype)
-    visit(array, out.__setitem__)
-    return out

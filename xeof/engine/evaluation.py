@@ -4,7 +4,6 @@ import math
 import uuid
 from collections.abc import Sequence
 from functools import partial
-from itertools import count
 from typing import Any
 
 import numpy as np
@@ -62,19 +61,18 @@ def _on_dask(
     from dask.highlevelgraph import HighLevelGraph
     from dask.layers import ArraySliceDep
 
-    every, unused, arrays = _axes_of(PerValue, axes), count(len(chunks)), []
+    every, arrays = _axes_of(PerValue, axes), []
     pairs: list[Any] = [ArraySliceDep(chunks[: axes[0]]), _axes_of(PerSample, axes)]
     for operand in operands.values():
         values, along = operand.values, _axes_of(type(operand), axes)
         if type(operand) is PerValue:
             array = rechunk(da.asarray(values), chunks)
+        elif type(operand) is PerCell:
+            array = carried(np.asarray(values), chunks[axes[0] :])
         else:
             # A series is copied, since it may be the user's own.
-            values = np.array(values, copy=type(operand) is PerSample or None)
-            sizes = [chunks[axis] for axis in along if type(operand) is PerCell]
-            array = carried(values, (*sizes, *((size,) for size in values.shape[len(sizes) :])))
-        terms = (next(unused) for _ in range(len(along), array.ndim))
-        pairs += [array.name, (*along, *terms)]
+            array = carried(np.array(values), tuple((sum(own),) for own in chunks[: axes[0]]))
+        pairs += [array.name, along]
         arrays.append(array)
     name = "xeof-values-" + uuid.uuid4().hex
     numblocks = {array.name: array.numblocks for array in arrays}

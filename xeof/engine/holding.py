@@ -17,7 +17,6 @@ from xeof.engine.chunks import (
     Region,
     edges_of,
     from_regions,
-    gather,
     grouped,
     is_lazy,
     largest,
@@ -29,7 +28,7 @@ from xeof.engine.cluster import count_blocks, fetched
 from xeof.engine.kernels import Array
 from xeof.engine.resources import cluster_client, fits, place_for
 from xeof.engine.scratch import Mosaic, spill
-from xeof.engine.transpose import joined, recut
+from xeof.engine.transpose import gather, joined, recut
 
 FEWEST_CHUNKS = 8
 """dask runs the many tasks that cut fewer than five chunks anywhere, and so moves whole chunks."""

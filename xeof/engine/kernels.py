@@ -68,7 +68,7 @@ def even_ranges(size: int, count: int) -> list[slice]:
 
 def count_slices(n_samples: int, n_cells: int) -> int:
     """Slices stay in cache, but are wide enough that NumPy's calls cost little per cell."""
-    width = int(np.clip(SLICE_VALUES // n_samples, *SLICE_CELLS))
+    width = min(max(SLICE_VALUES // n_samples, SLICE_CELLS[0]), SLICE_CELLS[1])
     width = max(width, min(FEWEST_VALUES // n_samples, MOST_CELLS))
     width = min(width, max(1, LARGEST_SLICE // n_samples))
     return max(1, -(-n_cells // width))

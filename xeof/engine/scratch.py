@@ -25,6 +25,7 @@ from numpy.typing import DTypeLike
 
 from xeof.engine.chunks import STORES, Chunks, Region, edges_of, from_regions, merged, visit
 from xeof.engine.kernels import Array
+from xeof.engine.transpose import joined
 
 ADVICE = (
     "Name a folder with room in DASK_TEMPORARY_DIRECTORY, or with "
@@ -180,7 +181,7 @@ def spill(array: Any, edges: Sequence[Sequence[int]]) -> Mosaic:
         map(set.issuperset, map(set, held.edges), edges, strict=True)
     ):
         return held
-    array = array.rechunk(merged(array.chunks), method="tasks")
+    array = joined(array, merged(array.chunks))
     both = [[*own, *other] for own, other in zip(edges_of(array.chunks), edges, strict=True)]
     mosaic = Mosaic(both, array.dtype)
     with mosaic.filling():

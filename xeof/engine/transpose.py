@@ -1,4 +1,4 @@
-"""Change a dask array's chunks on a cluster, in few tasks."""
+"""Change a dask array's chunks in few tasks, on a cluster above all."""
 
 import math
 import uuid
@@ -9,13 +9,25 @@ from typing import Any
 
 import numpy as np
 
-from xeof.engine.chunks import Chunks, Region, cluster_graph, edges_of, largest, merged
+from xeof.engine.chunks import (
+    STORES,
+    Chunks,
+    Region,
+    cluster_graph,
+    edges_of,
+    is_lazy,
+    largest,
+    merged,
+    visit,
+)
 from xeof.engine.kernels import Array
 
 Sources = Sequence[Sequence[tuple[int, slice, slice]]]
 """For each chunk along an axis, its pieces: which chunk, where in that, and where it goes."""
 
 FEW_PIECES, MOST_PIECES = 64, 20_000
+SMALL_CHUNK = 2**18
+"""In values. dask takes longer to schedule a smaller one than to make it."""
 
 
 def transposed(array: Any, chunks: Chunks) -> Any:
@@ -30,6 +42,23 @@ def transposed(array: Any, chunks: Chunks) -> Any:
     if needs_shuffle(array.chunks, chunks):
         return array.rechunk(chunks, method="p2p")
     return recut(array, chunks)
+
+
+def gather(array: Any) -> Array:
+    """Compute an array into this process's memory, with no second copy if its tasks run here."""
+    if not is_lazy(array):
+        return array
+    if isinstance(held := STORES.get(array.name), np.ndarray):
+        return held
+
+    import dask
+    from dask.base import get_scheduler
+
+    if get_scheduler() not in (None, dask.get, dask.threaded.get):
+        return np.asarray(array)
+    out = np.empty(array.shape, array.dtype)
+    visit(joined(array, merged(array.chunks, SMALL_CHUNK)), out.__setitem__)
+    return out
 
 
 def needs_shuffle(before: Chunks, after: Chunks) -> bool:
