@@ -82,11 +82,12 @@ def test_land_beyond_the_margin_has_no_effect():
     np.testing.assert_allclose(kriging.predict(tile)[box], kriging.predict(tile.part(box)), 0, 1e-5)
 
 
-def test_a_term_that_adds_nothing_is_dropped():
-    cases = [held_tile(0)]
+@pytest.mark.parametrize(("size", "count"), [(10**6, 2), (10**7, 1)])
+def test_a_term_that_adds_nothing_is_dropped_on_a_large_field(size, count):
+    cases = [replace(held_tile(0), size=size)]
     term = first_term([cases[0].tile], "modes", 1, False)
     both = Stacking.of([term, replace(term, background="baseline")], cases)
-    assert (both.weights > 0.3).all() and len(both.needed().terms) == 1
+    assert (both.weights > 0.3).all() and len(both.needed().terms) == count
 
 
 def test_iterations_that_were_tried_on_some_tiles_are_run_on_all():

@@ -11,6 +11,7 @@ from xeof.engine import Array
 from xeof.fields.labels import Maps, unused
 from xeof.fields.layout import Layout, Part
 from xeof.fields.loading import Images, load_blocks
+from xeof.filling.history.fitted import Fitted
 from xeof.filling.history.model import WithHistory
 from xeof.filling.history.rehearsal import HistoryRehearsal, variances_of
 from xeof.filling.lowrank.series import LEADING_MODES
@@ -103,8 +104,9 @@ class Calibration:
         self.errors.update(errors)
         models = map(ErrorModel, self._variance(kinds, fitted, alone=True), self._maps, strict=True)
         posteriors = self._image_posterior, self._cell_posteriors
+        whole = Fitted(self.pipeline, self.layout, self.observed)
         history = HistoryRehearsal(
-            self.rehearsal, self.groups, self.pipeline.stages, *posteriors, self._margin
+            self.rehearsal, self.groups, self.pipeline.stages, *posteriors, self._margin, whole
         )
         return SingleImages(noise, fitted, posteriors[0], tuple(models), Later(history.fit))
 

@@ -27,7 +27,7 @@ MORE, PROMISING = (44, 100), 0.025
 FEWEST_TRIED = 12_000
 """More iterations are first tried on a share of the tiles that has so many hidden values."""
 SLIGHT = 0.002
-"""The share by which more iterations, or one more term, must lower the error."""
+"""The share by which more iterations must lower the error."""
 WORTH = 0.004
 """The share by which a root, or leaving out outliers, must lower the error."""
 LEAST_EFFECT = 0.08
@@ -209,11 +209,14 @@ class Stacking:
         return self._only(np.flatnonzero(effects > LEAST_EFFECT * self.error).tolist())
 
     def needed(self) -> Stacking:
-        """The fewest terms that do about as well, since each is a kriging of the whole field."""
-        best, limit = self.useful(), (1 + needed_gain(self.cases, SLIGHT, 0.5)) * self.error
-        while (count := len(best.terms)) > 1:
+        """The fewest terms that do about as well, if the field is large.
+
+        A small one keeps them all, since their mean is the safer in gaps unlike those rehearsed.
+        """
+        best, price = self.useful(), needed_gain(self.cases, 0, 0.5)
+        while price and (count := len(best.terms)) > 1:
             fewer = map(best._only, combinations(range(count), count - 1))
-            if (trial := min(fewer, key=lambda own: own.error)).error > limit:
+            if (trial := min(fewer, key=lambda own: own.error)).error > (1 + price) * self.error:
                 break
             best = trial
         return best
