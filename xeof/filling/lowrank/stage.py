@@ -137,7 +137,13 @@ def _fill(
     guess = series @ maps.T
     if added is not None:
         guess += added * guess.dtype.type(unit)
-    return fill_nan(observed, clip(np.exp(guess, out=guess) if log else guess, limits))
+    if log:
+        np.exp(guess, out=guess)
+    if limits != (None, None):
+        # NumPy is three times faster with both limits than with one.
+        low, high = limits
+        guess.clip(-np.inf if low is None else low, np.inf if high is None else high, out=guess)
+    return fill_nan(observed, guess)
 
 
 def _fill_block(block: Array, series: Array, maps: Array, ends: Array | None) -> Array:
