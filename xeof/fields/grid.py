@@ -1,7 +1,7 @@
 """Space by its labels: an order that storage cannot change, and matching one grid to another."""
 
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import NoReturn
 
 import numpy as np
@@ -13,20 +13,43 @@ from xeof.fields import cf
 
 Placing = dict[Hashable, tuple[Hashable, Array]]
 """For each dimension of a grid: its name in other data, and where the grid's labels are there."""
+Ties = Mapping[str, Sequence[int]]
+"""By dimension: ranks that order the places which its labels do not."""
 
 AXES = ("latitude", "longitude")
 LABEL_PRECISION = 5e-7
 """Labels closer than this share of the largest are equal, as after rounding to float32."""
 
 
-def label_order(data: xr.DataArray | xr.Dataset, dim: Hashable) -> Array:
-    """The positions along `dim` in order of its labels, or of its other coordinates."""
+def label_order(
+    data: xr.DataArray | xr.Dataset, dim: Hashable, ties: Sequence[int] | None = None
+) -> Array:
+    """The positions along `dim` in order of its labels, its other coordinates, and any `ties`."""
+    last = np.arange(data.sizes[dim]) if ties is None else np.array(ties)
+    return np.lexsort([last, *_label_ranks(data, dim)])
+
+
+def _label_ranks(data: xr.DataArray | xr.Dataset, dim: Hashable) -> list[Array]:
+    """By each coordinate along `dim`, with its own last."""
     names = sorted((name for name, c in data.coords.items() if c.dims == (dim,)), key=str)
-    keys = [np.arange(data.sizes[dim])]
-    for name in sorted(names, key=lambda name: name != dim)[::-1]:
-        labels = _comparable(data.coords[name])
-        keys.append(pd.factorize(labels, sort=True)[0])
-    return np.lexsort(keys)
+    names = sorted(names, key=lambda name: name != dim)[::-1]
+    return [pd.factorize(_comparable(data.coords[name]), sort=True)[0] for name in names]
+
+
+def tie_breaks(data: xr.DataArray, dims: Sequence[Hashable], cells: Array, sums: Array) -> Ties:
+    """For those `dims` that have the same labels twice, as two stations at one position may.
+
+    Only their values tell them apart. `sums` are checksums of those, at the flattened `cells`.
+    """
+    found = {}
+    for axis, dim in enumerate(dims):
+        ranks = _label_ranks(data, dim)
+        if ranks and len(np.unique(np.column_stack(ranks), axis=0)) < data.sizes[dim]:
+            totals = np.zeros(data.sizes[dim], sums.dtype)
+            places = np.unravel_index(cells, [data.sizes[d] for d in dims])[axis]
+            np.add.at(totals, places, sums.reshape(len(cells), -1).sum(axis=1))
+            found[str(dim)] = np.argsort(np.argsort(totals, kind="stable")).tolist()
+    return found
 
 
 def ordered_dims(data: xr.DataArray, dims: Sequence[Hashable]) -> list[Hashable]:
@@ -36,11 +59,12 @@ def ordered_dims(data: xr.DataArray, dims: Sequence[Hashable]) -> list[Hashable]
     )
 
 
-def sites(data: xr.DataArray, dims: Sequence[Hashable]) -> Array:
+def sites(data: xr.DataArray, dims: Sequence[Hashable], ties: Ties) -> Array:
     """The rank of each cell of the flattened `dims` in the order of sorted labels."""
     rank = xr.Variable((), 0)
     for dim in ordered_dims(data, dims):
-        rank = rank * data.sizes[dim] + xr.Variable([dim], np.argsort(label_order(data, dim)))
+        order = label_order(data, dim, ties.get(str(dim)))
+        rank = rank * data.sizes[dim] + xr.Variable([dim], np.argsort(order))
     return rank.transpose(*dims).values.ravel()
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -13,7 +13,7 @@ from xeof.engine import Array, PerCell, PerSample, PerValue, evaluate
 from xeof.engine.kernels import Kernel, marked
 from xeof.fields.cf.directions import Direction
 from xeof.fields.cf.limits import Possible
-from xeof.fields.grid import sites
+from xeof.fields.grid import Ties, sites
 from xeof.fields.labels import Labels, Maps, describe
 from xeof.fields.samples import Samples
 
@@ -43,6 +43,7 @@ class Part:
     """What estimates are held to. Files of format 1 do not say."""
     direction: Direction | None = None
     """If the variable is one. All else here then describes its unit vectors."""
+    ties: Ties = field(default_factory=dict)
 
     @property
     def cells(self) -> slice:
@@ -161,7 +162,7 @@ class Layout(Labels):
     @cached_property
     def sites(self) -> list[Array]:
         """For each variable, the rank of each of its cells in the order of sorted labels."""
-        return [sites(self.grids[p.number], list(p.space))[p.valid] for p in self.parts]
+        return [sites(self.grids[p.number], list(p.space), p.ties)[p.valid] for p in self.parts]
 
     def sorted_cells(self) -> Array:
         """A distinct number for each cell, which does not depend on how the field is stored."""

@@ -62,6 +62,8 @@ class Reading:
     values: Blocks
     count: Array
     """The number of observations of each cell."""
+    checksums: Array
+    """One or two for each cell that has observations."""
     extremes: tuple[float, float]
     n_codes: int = 0
     """How many values turned out to stand for no data."""
@@ -226,7 +228,7 @@ def _load_field(data: Data, keywords: Any, fewest: int, fills: bool = False) -> 
             if bounds[number] is None
             else Possible.given(bounds[number], log)
         )
-        direction = None
+        direction, ties = None, grid.tie_breaks(variable, list(space), valid, reading.checksums)
         if fills and not log and (turn := full_turn(variable)):
             direction = Direction.of(variable, turn, component, reading.extremes, possible)
         if direction:
@@ -253,6 +255,7 @@ def _load_field(data: Data, keywords: Any, fewest: int, fills: bool = False) -> 
                 dropped={str(name): count for name, count in counts.items() if count},
                 possible=None if direction else possible,
                 direction=direction,
+                ties=ties,
             )
         )
         readings.append(reading)
@@ -331,14 +334,14 @@ def read(
     )
     source, probed = Source(variable, mask, per_sample, zlib.crc32(sums.data)), np.unique(probed)
     if not count.any():
-        return Reading(source, blocks, count, (np.inf, -np.inf))
+        return Reading(source, blocks, count, sums, (np.inf, -np.inf))
 
     def tails() -> Tails:
         return Tails.of(load_blocks(visible.variable, samples, False, cells)[0] if log else blocks)
 
     codes, n_codes = codes_in(visible, probed, varying, tails, log)
     if not codes.size:
-        return Reading(source, blocks, count, (float(probed[0]), float(probed[-1])))
+        return Reading(source, blocks, count, sums, (float(probed[0]), float(probed[-1])))
     clean = read(
         kept_where(variable, ~is_among(variable.variable, codes)), mask, samples, log, cells
     )

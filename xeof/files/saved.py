@@ -47,7 +47,7 @@ NAMES = {
 }
 """A variable's name in the file, by the first pattern that its path through the record matches."""
 TUPLES_OF_PART = {"possible": Possible, "direction": Direction}
-SAVED_OF_PART = ("dims", "attrs", "dtype", "log", "dropped", *TUPLES_OF_PART)
+SAVED_OF_PART = ("dims", "attrs", "dtype", "log", "dropped", "ties", *TUPLES_OF_PART)
 
 
 def to_dataset(fit: Fit) -> xr.Dataset:

@@ -11,7 +11,7 @@ import xarray as xr
 
 from xeof.engine import Array
 from xeof.fields import cf
-from xeof.fields.grid import label_order, ordered_dims, unwrapped
+from xeof.fields.grid import Ties, label_order, ordered_dims, unwrapped
 from xeof.fields.layout import Layout, Part
 from xeof.fields.samples import Samples
 from xeof.filling.tiles.geometry import Geometry, Tiling
@@ -37,7 +37,7 @@ class Lattice:
         dims = ordered_dims(data, list(part.space))
         lat, lon = cf.degrees(data, dims)
         horizontal = {dim for coord in (lat, lon) if coord is not None for dim in coord.dims}
-        axes = {dim: _axis(data, dim, lat, lon, tiling.even_within) for dim in dims}
+        axes = {dim: _axis(data, dim, lat, lon, tiling.even_within, part.ties) for dim in dims}
         around = [dim for dim in dims if lon is not None and _closes(lon, dim, axes[dim][0])]
         dims.sort(
             key=lambda d: (d in around, d in horizontal, axes[d][1] is not None, part.space[d] > 1)
@@ -120,9 +120,10 @@ def _axis(
     lat: xr.DataArray | None,
     lon: xr.DataArray | None,
     even: float,
+    ties: Ties,
 ) -> tuple[Array, Array | None]:
     """The order along a dimension, and the steps if it has neighbours, the last being 1."""
-    order = label_order(data, dim)
+    order = label_order(data, dim, ties.get(str(dim)))
     labels = data[dim].values if data[dim].ndim == 1 else order
     own = [coord for coord in (lat, lon) if coord is not None and coord.dims == (dim,)]
     listed = len(own) == 2 or SCATTERED.fullmatch(str(dim)) or cf.UNORDERED.fullmatch(str(dim))
