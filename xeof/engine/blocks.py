@@ -13,6 +13,7 @@ import numpy as np
 import xeof.engine.cluster as cluster
 from xeof.engine.chunks import Chunks, Region, edges_of, is_lazy, regions_of, slab_chunks
 from xeof.engine.kernels import (
+    FEWEST_VALUES,
     Array,
     Kernel,
     Partial,
@@ -174,7 +175,15 @@ class Blocks:
             (rows,) = replace(self, steps=()).map(_take, chosen=PerCell(chosen)).cells
             self.last_taken.clear()
             self.last_taken.update({} if self.in_memory else {key: rows})
-        return np.ascontiguousarray(rows[np.searchsorted(np.flatnonzero(chosen), cells)].T)
+        order = np.searchsorted(np.flatnonzero(chosen), cells)
+        values = np.empty((self.n_samples, len(cells)), rows.dtype)
+
+        def turn(some: slice) -> None:
+            values[:, some] = rows[order[some]].T
+
+        pieces = even_ranges(len(cells), 1 + values.size // FEWEST_VALUES)
+        list(thread_map(turn, pieces, self.threads))
+        return values
 
     @property
     def in_memory(self) -> bool:

@@ -61,6 +61,11 @@ def gather(array: Any) -> Array:
     return out
 
 
+def coarsened(array: Any) -> Any:
+    """An array whose chunks, if it has any, are large enough to be worth their tasks."""
+    return recut(array, merged(array.chunks, SMALL_CHUNK)) if is_lazy(array) else array
+
+
 def needs_shuffle(before: Chunks, after: Chunks) -> bool:
     return _count_cuts(before, after) > MOST_PIECES
 

@@ -9,6 +9,7 @@ import xarray as xr
 
 from xeof.engine import Array, Blocks, PerCell, PerSample, PerValue, blend, hold
 from xeof.engine.tiles import Tiles, Window
+from xeof.engine.transpose import coarsened
 from xeof.fields.labels import Maps
 from xeof.fields.layout import Layout, Part
 from xeof.fields.loading import Images, load_blocks
@@ -62,9 +63,13 @@ class Pipeline:
         """The blend of `work(tile, **operands)` over one variable's tiles."""
         lowrank, lattice = self.lowrank, Lattice.of(layout, part, self.tiling)
         maps = lattice.maps(lowrank.maps[part.number])
+
+        def on_lattice(field: xr.Variable) -> PerValue:
+            return PerValue(lattice.field(field.copy(deep=False, data=coarsened(field.data))))
+
         operands |= {
-            "observed": PerValue(lattice.field(observed)),
-            "added": None if added is None else PerValue(lattice.field(added)),
+            "observed": on_lattice(observed),
+            "added": None if added is None else on_lattice(added),
             "series": PerSample(layout.samples.sort(lowrank.series)),
             "maps": PerCell(maps),
         }
