@@ -16,6 +16,8 @@ FIRST_SHRINKAGE, RELAXATION, MOST_STEPS = 0.25, 0.7, 40
 EARLY, PATIENCE = 0.3, 6
 TIE = 0.003
 """Errors closer than this share are a tie, which the simpler model wins."""
+LATE, LATE_GAIN = 0.05, 0.01
+"""Far down, a step must gain more: any sweep gains a little, and too weak a shrinkage does harm."""
 GROWTH_GAIN = 0.005
 """More modes are tried while the last third of them lowers the error by this share."""
 
@@ -117,7 +119,7 @@ class Search:
             tried = self._step(best, max_rank)
             if not tried.beats(best) and best.trial.shrinkage > EARLY * first:
                 tried = self._persist(best, tried)
-            if not tried.beats(best):
+            if not tried.beats(best, LATE_GAIN if best.trial.shrinkage < LATE * first else TIE):
                 break
             best = tried
         if best.trial.shrinkage > EARLY * first:
