@@ -1,5 +1,6 @@
 """Rehearsals of a fill on a few patches of the field, with values hidden from every stage."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -223,7 +224,7 @@ class Rehearsal:
         """If `alone`, only images with hidden values are kept, and none is another's neighbour."""
         cases = []
         for patch in self.patches:
-            record = object()
+            record, size = object(), math.prod(patch.geometry.shape)
             for windows in patch.windows:
                 rows, positions = windows[1].index, patch.geometry.positions(windows)
                 if alone:
@@ -232,9 +233,8 @@ class Rehearsal:
                 hidden, held, truth = at(patch.cells)
                 if held.any():
                     hidden = replace(hidden, levels=tuple(at(own)[0] for own in patch.levels))
-                    cases.append(
-                        HeldTile(hidden, held, truth, patch.variable, rows, patch.cells, record)
-                    )
+                    where = patch.variable, rows, patch.cells
+                    cases.append(HeldTile(hidden, held, truth, *where, record, size))
         return replace(fold, cases=cases)
 
     def _hidden(
