@@ -19,8 +19,8 @@ from xeof.filling.tiles.tile import Tile
 
 MOST_CELLS, MOST_NODES = 20_000, 40_000
 """Of all levels, since each takes up to 4 kB, and of the grid of one, which is a single tile."""
-RIDGES = {"baseline": 0.005, "modes": 0.05}
-"""By the background that the fit chose. That of the modes is a sign of too short a record."""
+SHORT_RECORD = Autoregression(0.05)
+"""For a fit that chose the modes as its background, which is a sign of too short a record."""
 
 
 class Series(NamedTuple):
@@ -73,8 +73,9 @@ class Recalled(Saved):
 
     @classmethod
     def learned(cls, like: Lagged, record: Series) -> Self:
-        """With the boxes and the power of the fit."""
-        model = Autoregression(RIDGES[like.background], **THOROUGH)
+        """With the boxes, the model and the power of the fit."""
+        fitted = like.model if like.model and like.background == "baseline" else SHORT_RECORD
+        model = replace(fitted, **THOROUGH)
         cells, nothing = np.flatnonzero(record.valid).tolist(), xr.Variable((), 0)
         stage = cls(
             model, "baseline", like.power, like.sides, cells=cells, counts=[], coefficients=nothing

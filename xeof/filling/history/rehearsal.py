@@ -46,7 +46,7 @@ class HistoryRehearsal:
     images: ImagePosterior
     cells: Sequence[CellPosterior]
     margin: float
-    fitted: Fitted | None = None
+    fitted: Fitted
 
     def fit(self) -> WithHistory | None:
         """None if no image of the record follows another. It costs up to twice what the fit did."""
@@ -93,11 +93,7 @@ class HistoryRehearsal:
             patch.variable: stage
             for patch in self.rehearsal.patches
             if math.prod(patch.geometry.shape[2:]) <= MOST_NODES
-            if (
-                len(self.fitted.layout.parts[patch.variable].valid) <= MOST_CELLS
-                if self.fitted
-                else (1, *patch.cells.shape) == (patch.geometry.shape[0], *patch.geometry.shape[2:])
-            )
+            if len(self.fitted.layout.parts[patch.variable].valid) <= MOST_CELLS
             for stage in self.stages[patch.variable]
             if isinstance(stage, Lagged) and stage.is_kept
         }
@@ -118,9 +114,7 @@ class HistoryRehearsal:
         records = (series(patch) for patch in own.patches if patch.variable == variable)
         if (stage := RecalledLevels.learned(like, records).tried(cases)) is None:
             return [], cases
-        whole = stage
-        if self.fitted:
-            whole = RecalledLevels.learned(like, self.fitted.levels(variable, like))
+        whole = RecalledLevels.learned(like, self.fitted.levels(variable, like))
         return [replace(whole, weights=stage.weights, gain=stage.gain)], after(cases, [stage])
 
     def _best_filter(self, kinds: Sequence[Sequence[Trials]]) -> TimeFilter:

@@ -30,7 +30,7 @@ from xeof.filling.tiles.tile import Tile
 
 SERIES, MOST_SERIES = 144, 200
 """How many a tile has, and how many a field may have that is not cut at all."""
-FEWEST_ROWS = 120
+FEWEST_ROWS, FEWEST_ROWS_PER_SERIES = 120, 3
 TRIED_VALUES, FEWEST_TRIED = 200_000, 2
 VIEWS = (("baseline", 0.005), ("modes", 0.3))
 """Backgrounds and ridges."""
@@ -78,6 +78,7 @@ class Lagged(Stage):
         worth = min(needed_gain(cases, WORTH, WORK), LARGE_GAIN)
         if (gain := 1 - error / (np.linalg.norm(all_left(tried)) + 1e-300)) < worth or not error:
             return cls(), []
+        stage = stage._bolder(tried, error)
         assert stage.model is not None
         if gain > LARGE_GAIN:
             stage = replace(stage, model=replace(stage.model, **THOROUGH))
@@ -155,6 +156,20 @@ class Lagged(Stage):
         )
         chosen = full[(2 * np.arange(count) + 1) * len(full) // (2 * count)]
         return [boxes[number][0].part(boxes[number][1]) for number in chosen]
+
+    def _bolder(self, cases: Sequence[HeldTile], error: float) -> Self:
+        """With a second lag and less ridge, if they help, as in a smooth field with no noise."""
+        best, rows = self, len(cases[0].rows) / max(int(cases[0].tile.valid.sum()), 1)
+        assert self.model is not None
+        options: list[dict[str, Any]] = [{"ridge": self.model.ridge / 5}]
+        if FEWEST_ROWS_PER_SERIES <= rows < self.model.rows_per_series:
+            options.append({"rows_per_series": FEWEST_ROWS_PER_SERIES})
+        for option in options:
+            assert best.model is not None
+            other, found = replace(best, model=replace(best.model, **option))._weighed(cases)
+            if found < (1 - WORTH / 3) * error:
+                best, error = other, found
+        return best
 
     def _weighed(self, cases: Sequence[HeldTile]) -> tuple[Self, float]:
         """With the best weights, and the error that they leave."""
