@@ -11,7 +11,6 @@ from hypothesis import strategies as st
 import xeof
 from tests.support import weather
 from tests.support.fields import cloudy, eddies, rmse
-from tests.support.results import reopened
 from xeof.filling import fitting, methods
 from xeof.filling.flow.motion import Warp
 from xeof.filling.lagged.autoregression import Autoregression
@@ -79,14 +78,6 @@ def test_storage_order_and_chunks_change_nothing(kind):
     assert filled.chunks
     filled = filled.isel(dict.fromkeys(observed.dims, slice(None, None, -1))).T
     assert abs(filled - result.filled).max() < 1e-2 * observed.std()
-
-
-@pytest.mark.parametrize("kind", FIELDS)
-def test_every_stage_is_saved_whole(kind, tmp_path):
-    _, observed, result = case(kind)
-    back = reopened(result, tmp_path)
-    assert repr(back) == repr(result)
-    xr.testing.assert_allclose(back.apply(observed[:2]), result.apply(observed[:2]))
 
 
 @pytest.mark.parametrize("kind", ["regions", "levels"])

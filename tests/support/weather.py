@@ -89,3 +89,28 @@ def with_thin_cloud(field, share=0.03, seed=0):
     """Some values are far too cold, and not flagged."""
     cold = np.random.default_rng(seed).random(field.shape) < share
     return field - (6 * float((field - field.mean("time")).std()) * cold).astype(field.dtype)
+
+
+def relays(shape=(400, 3, 4), seed=0):
+    """Two levels, on each of which every cell follows some other by a step."""
+    levels = []
+    for offset in range(2):
+        values = stations(shape[0], shape[1] * shape[2], seed + offset).values
+        levels.append(labelled(values.reshape(shape)))
+    return xr.concat(levels, "depth").assign_coords(depth=[0.0, 10])
+
+
+def valleys(shape=(100, 20, 22), seed=0):
+    """Weather that each cell feels in its own measure, and some with the opposite sign."""
+    rng = np.random.default_rng(seed)
+    exposure = 0.5 + smooth(rng, shape[1:], 0.7)
+    return labelled(exposure * smooth(rng, shape, (0, 2, 2)) + 0.05 * rng.standard_normal(shape))
+
+
+def noisy_maps(shape=(60, 20, 24), seed=0):
+    """Many smooth modes under noise, which the EOFs' maps take up."""
+    rng = np.random.default_rng(seed)
+    modes = np.tensordot(
+        rng.standard_normal((shape[0], 8)), smooth(rng, (8, *shape[1:]), (0, 2, 2)), 1
+    )
+    return labelled(modes / modes.std() + 0.3 * rng.standard_normal(shape))

@@ -12,7 +12,7 @@ from xeof.engine.tiles import Cut, Tiles
 from xeof.filling.history.window import LevelTile
 from xeof.filling.lagged.autoregression import Autoregression, conditional
 from xeof.filling.lagged.stage import THOROUGH, WORTH, Lagged
-from xeof.filling.stages import HeldTile, Stage, all_left, boxes_of
+from xeof.filling.stages import HeldTile, Stage, boxes_of
 from xeof.filling.tiles.departures import Departures
 from xeof.filling.tiles.geometry import Geometry
 from xeof.filling.tiles.tile import Tile
@@ -124,8 +124,8 @@ class RecalledLevels(Saved):
 
     def tried(self, cases: Sequence[HeldTile]) -> Self | None:
         """With the best weights for the `cases`, if it lowers their errors."""
-        (stage, error), before = self._weighed(cases), float(np.linalg.norm(all_left(cases)))
-        return replace(stage, gain=1 - error / before) if error < (1 - WORTH) * before else None
+        stage, error = self._weighed(cases)
+        return replace(stage, gain=1 - error) if error < 1 - WORTH else None
 
     def _change(self, tile: Tile) -> Array:
         assert isinstance(tile, LevelTile)

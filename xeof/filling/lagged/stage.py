@@ -13,14 +13,14 @@ import numpy as np
 from xeof.engine import Array, thread_map
 from xeof.engine.tiles import Cut, Tiles
 from xeof.filling.lagged.autoregression import Autoregression
-from xeof.filling.lagged.records import joined, on_records, records_of
+from xeof.filling.scoring.records import joined, on_records, records_of
+from xeof.filling.scoring.weights import lowers_error, reliability
 from xeof.filling.stages import (
     HeldTile,
     Stage,
     all_left,
     at_held,
     boxes_of,
-    if_worthwhile,
     needed_gain,
     weigh,
 )
@@ -37,6 +37,8 @@ VIEWS = (("baseline", 0.005), ("modes", 0.3))
 QUICK: dict[str, Any] = {"draws": 1, "iterations": 8}
 """Enough to choose among them, and for a small gain."""
 THOROUGH: dict[str, Any] = {"draws": 1, "iterations": 12}
+FEW_SERIES = 64
+"""With so few, it costs little."""
 LARGE_GAIN = 0.08
 """It is worth the thorough fit, and worth the time on a field of any size."""
 WORTH, WORK = 0.01, 15
@@ -76,21 +78,20 @@ class Lagged(Stage):
             other = replace(stage, power=power)._weighed(tried)
             stage, error = min((stage, error), other, key=lambda pair: pair[1])
         worth = min(needed_gain(cases, WORTH, WORK), LARGE_GAIN)
-        if (gain := 1 - error / (np.linalg.norm(all_left(tried)) + 1e-300)) < worth or not error:
+        if error > 1 - worth:
             return cls(), []
         stage = stage._bolder(tried, error)
         assert stage.model is not None
-        if gain > LARGE_GAIN:
+        if error < 1 - LARGE_GAIN or tried[0].tile.valid.sum() <= FEW_SERIES:
             stage = replace(stage, model=replace(stage.model, **THOROUGH))
-        if (found := if_worthwhile(stage, cases, worth)) is None:
-            return cls(), []
-        scale, corrections = found
-        weights = tuple(float(scale * own) for own in stage.weights)
-        return replace(stage, weights=weights), corrections
+        changes = on_records(stage._in_boxes, cases)
+        stage, error = stage._weighed(cases, changes)
+        corrections = [own @ np.array(stage.weights, np.float32) for own in changes]
+        is_kept = error < 1 - worth and lowers_error(cases, corrections)
+        return (stage, corrections) if is_kept else (cls(), [])
 
     def predict(self, tile: Tile) -> Array:
-        shares = self._by_coverage(tile)
-        return self._change(tile) * np.tensordot(np.array(self.weights, np.float32), shares, 1)
+        return self._changes(tile) @ np.array(self.weights, np.float32)
 
     @property
     def is_kept(self) -> bool:
@@ -103,7 +104,8 @@ class Lagged(Stage):
         return self._tiles(geometry.shape, geometry.periodic)
 
     def rehearse(self, cases: Sequence[HeldTile]) -> list[Array]:
-        return on_records(self._in_boxes, cases)
+        weights = np.array(self.weights, np.float32)
+        return [own @ weights for own in on_records(self._in_boxes, cases)]
 
     def linked(self, steps: Array) -> Array:
         """Whether each image follows the one before."""
@@ -119,11 +121,11 @@ class Lagged(Stage):
         return Tiles((Cut.of(layers, 1), Cut.of(times, self.span, self.span // 100), y, x))
 
     def _in_boxes(self, record: Tile) -> Array:
-        total = np.zeros_like(record.residual)
-        boxes = list(boxes_of(self._tiles((1, *total.shape))))
-        changes = thread_map(self.predict, [record.part(box) for box, _ in boxes])
+        total = np.zeros((*record.residual.shape, 2), np.float32)
+        boxes = list(boxes_of(self._tiles((1, *record.residual.shape))))
+        changes = thread_map(self._changes, [record.part(box) for box, _ in boxes])
         for (box, taper), change in zip(boxes, changes, strict=True):
-            total[box] += change * taper()
+            total[box] += change * taper()[..., None]
         return total
 
     def _change(self, tile: Tile) -> Array:
@@ -135,11 +137,10 @@ class Lagged(Stage):
         values[:, valid] = self.model.complete(values[:, valid], tile.seen[:, valid], linked)
         return (view.back(values) - tile.completed) * valid
 
-    @staticmethod
-    def _by_coverage(tile: Tile) -> Array:
-        """The shares of the two `weights` in each image."""
+    def _changes(self, tile: Tile) -> Array:
+        """(time, y, x, 2): the change, shared between the `weights` by each image's coverage."""
         shown = np.sqrt(tile.seen.sum(axis=(1, 2), keepdims=True) / max(int(tile.valid.sum()), 1))
-        return np.stack([1 - shown, shown])
+        return self._change(tile)[..., None] * np.stack([1 - shown, shown], axis=-1)
 
     def _tried(self, records: Sequence[HeldTile]) -> list[HeldTile]:
         """A few of its tiles, spread through those that have the most hidden values."""
@@ -171,12 +172,16 @@ class Lagged(Stage):
                 best, error = other, found
         return best
 
-    def _weighed(self, cases: Sequence[HeldTile]) -> tuple[Self, float]:
-        """With the best weights, and the error that they leave."""
-        each = thread_map(lambda c: self._change(c.tile) * self._by_coverage(c.tile), cases)
-        columns = [at_held(cases, own) for own in zip(*each, strict=True)]
-        weights, error = weigh(np.column_stack(columns), all_left(cases))
-        return replace(self, weights=tuple(weights.tolist())), error
+    def _weighed(
+        self, cases: Sequence[HeldTile], changes: Sequence[Array] = ()
+    ) -> tuple[Self, float]:
+        """With the best weights, and the share of the error that they leave."""
+        changes = changes or list(thread_map(self._changes, [case.tile for case in cases]))
+        scale = reliability(cases)
+        left = all_left(cases) * scale
+        weights, error = weigh(at_held(cases, changes) * scale[:, None], left)
+        share = error / float(np.linalg.norm(left)) if left.any() else 1.0
+        return replace(self, weights=tuple(weights.tolist())), share
 
 
 def _sides(valid: Array) -> tuple[int, int]:

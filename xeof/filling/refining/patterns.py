@@ -13,9 +13,9 @@ import numpy as np
 
 from xeof.engine import Array, thread_map
 from xeof.engine.tiles import Cut, Tiles
-from xeof.filling.lagged.records import joined, on_records, records_of
-from xeof.filling.refining.scoring import lowers_error, reliability
 from xeof.filling.refining.tapered import taper_of, towards_mean
+from xeof.filling.scoring.records import joined, on_records, records_of
+from xeof.filling.scoring.weights import lowers_error, reliability
 from xeof.filling.stages import HeldTile, Stage, all_left, at_held, boxes_in, needed_gain, weigh
 from xeof.filling.tiles.departures import Departures, named
 from xeof.filling.tiles.geometry import Geometry

@@ -11,7 +11,7 @@ from typing import ClassVar, Self
 import numpy as np
 
 from xeof.engine import Array, thread_map
-from xeof.filling.refining.scoring import lowers_error, reliability
+from xeof.filling.scoring.weights import lowers_error, reliability
 from xeof.filling.stages import HeldTile, Stage, all_left, needed_gain
 from xeof.filling.tiles.tile import Tile, expand
 

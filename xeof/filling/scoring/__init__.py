@@ -1,0 +1,1 @@
+"""How the later stages are scored on the rehearsals."""
