@@ -16,10 +16,12 @@ NEW = 6
 FIELDS = {
     "flow": lambda: weather.drifting((20, 32, 36)),
     "regions": lambda: weather.two_regimes((20, 30, 76)),
-    "coasts": lambda: weather.peninsula((26, 30, 32)),
+    "coasts": lambda: weather.peninsula((26, 40, 40)),
     "levels": lambda: weather.deep_eddies((20, 16, 20)),
     "lagged": lambda: weather.relays((400 + NEW, 3, 4)),
-    "square roots": lambda: weather.showers((22, 24, 28), speed=(0, 0)),
+    "square roots": lambda: np.exp(
+        1.2 * weather.labelled(weather.smooth(np.random.default_rng(0), (24, 24, 28), (1, 2, 2)))
+    ),
     "without outliers": lambda: eddies(24, 24, 28),
     "local patterns": lambda: weather.valleys((100, 20, 22)),
     "scales": lambda: weather.noisy_maps((60, 20, 24)),
@@ -65,11 +67,8 @@ def test_a_stage_lowers_the_error_of_new_images(kind, tmp_path):
     new, gaps = observed.isel(time=slice(-NEW, None)), truth.where(observed["field"].isnull())
     result = xeof.fill(observed.isel(time=slice(-NEW)))
     assert result.filled["field"].chunks
-    assert any(
-        own.is_kept and kind in own.kind + own.describe()
-        for own in result.fit.pipeline.stages[0]
-        if own.is_kept
-    )
+    kept = [own for own in result.fit.pipeline.stages[0] if own.is_kept]
+    assert any(kind in own.kind + own.describe() for own in kept)
 
     result.to_netcdf(tmp_path / "model.nc", field=False)
     model = xeof.open_result(tmp_path / "model.nc")
@@ -78,8 +77,7 @@ def test_a_stage_lowers_the_error_of_new_images(kind, tmp_path):
         found, other = (
             own.apply(new, history=history)["field"] for own in (model, lacking(kind, model))
         )
-        assert found.chunks
-        print(kind, history is None, rmse(found, gaps) / rmse(other, gaps))
+        assert found.chunks and rmse(found, gaps) < 0.98 * rmse(other, gaps)
         xr.testing.assert_allclose(
             found, result.apply(new.compute(), history=history)["field"], atol=1e-4
         )

@@ -65,6 +65,9 @@ def test_a_dataset_on_dask_under_a_log():
     assert lazy.filled["chl"].chunks and lazy.filled["sst"].where(HOLES).isnull().all()
     xr.testing.assert_allclose(lazy.filled, eager.filled, rtol=1e-2)
     assert rmse(np.log(eager.filled["chl"]) + 290, TRUTH.where(HOLES)) < 0.3 * TRUTH.std()
+    applied = lazy.apply(data.isel(time=[3, 9]).chunk(time=1))["chl"]
+    assert applied.chunks
+    assert rmse(np.log(applied) + 290, TRUTH.where(HOLES)) < 0.5 * TRUTH.std()
 
 
 def test_a_station_that_never_reported_is_placed_by_its_position():

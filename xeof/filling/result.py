@@ -251,7 +251,7 @@ class FilledResult(Result[Data], of=FilledFit):
             if part.possible is not None:
                 facts["limits" + of] = str(part.possible)
             for stage in (stage for stage in stages if stage.is_kept):
-                gain = "" if stage.gain is None else f"{stage.gain:.0%} less error: "
+                gain = "" if stage.gain is None else f"{_percent(stage.gain)} less error: "
                 facts[stage.kind + of] = gain + stage.describe()
             if left := [stage.kind for stage in stages if not stage.is_kept]:
                 facts["no gain from" + of.replace("of", "for", 1)] = ", ".join(left)
@@ -265,3 +265,7 @@ class FilledResult(Result[Data], of=FilledFit):
             alone = "" if found.eof_rmse is None else f" (EOFs alone: {found.eof_rmse:.4g})"
             facts["validation" + of] = f"{error} at {found.points:,} held-out values{alone}"
         return facts
+
+
+def _percent(share: float) -> str:
+    return f"{share:.0%}" if share >= 0.01 else f"{share:.1%}"
