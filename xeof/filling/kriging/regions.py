@@ -28,7 +28,8 @@ from xeof.filling.stages import (
 )
 from xeof.filling.tiles.tile import Tile
 
-WORTH, MOST_GAIN = 0.01, 0.2
+WORTH, MOST_GAIN = 0.005, 0.2
+"""The first is small, since real gaps gain about twice what rehearsed ones do."""
 CHIEF_WORK, FULL_WORK = 3, 10
 """In short krigings. Both double in a record of under `SHORT` images."""
 SHORT = 20
@@ -81,8 +82,8 @@ class Regions(Stage):
         boxes = [(case, *own) for case in cases for own in self._boxes(case.tile)]
         if not (boxes := [own for own in boxes if own[0].held[own[1]].any()]):
             return None
-        count = min(len(boxes), self.most_tried)
-        tried = [boxes[(2 * n + 1) * len(boxes) // (2 * count)] for n in range(count)]
+        # A few boxes hold most of the error, and so decide what the whole would show.
+        tried = sorted(boxes, key=lambda own: -_squares(*own))[: self.most_tried]
         parts = [case.part(box) for case, box, _ in tried]
         # Near its edges a box knows less than the tile did, and counts for little in the blend.
         root = np.sqrt(at_held(parts, [taper() for *_, taper in tried]))
@@ -92,10 +93,13 @@ class Regions(Stage):
             changes = at_held(parts, list(thread_map(stage._change, [own.tile for own in parts])))
             return weigh((changes * root)[:, None], left)[1]
 
-        cheap = replace(self, kriging=self.kriging.abridged())
-        if (least := error(cheap)) > (1 - _needed(cases, CHIEF_WORK) / 2) * np.linalg.norm(left):
+        # Weights that sum to over 1 make up for each other, and would overshoot in one term.
+        (chief,) = self.kriging.abridged().terms
+        terms = [replace(chief, weight=min(chief.weight, 1.0))]
+        cheap = replace(self, kriging=replace(self.kriging, terms=terms))
+        if (least := error(cheap)) > (1 - _needed(cases, CHIEF_WORK)) * np.linalg.norm(left):
             return None
-        differs = cheap.kriging.terms[0].schedule != self.kriging.terms[0].schedule
+        differs = chief.schedule != self.kriging.terms[0].schedule
         worth = _needed(cases, FULL_WORK)
         has_more = (differs or len(self.kriging.terms) > 1) and worth < MOST_GAIN / 2
         return self if has_more and error(self) < (1 - worth) * least else cheap
@@ -144,3 +148,9 @@ class LatestRegions(Regions):
 def _needed(cases: Sequence[HeldTile], work: float) -> float:
     is_short = all(len(case.rows) < SHORT for case in cases)
     return needed_gain(cases, WORTH, work * (1 + is_short))
+
+
+def _squares(case: HeldTile, box: tuple[slice, ...], taper: Callable[[], Array]) -> float:
+    """The sum of the squared errors that a box has a share in."""
+    part = case.part(box)
+    return float(part.left**2 @ taper()[part.held])
