@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
 from itertools import combinations, product
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -24,12 +24,14 @@ BACKGROUNDS = ("modes", "baseline", "level")
 ITERATIONS = 16
 MORE, PROMISING = (44, 100), 0.025
 """Larger numbers of iterations, each tried if the one before lowered the error by that share."""
+FINER = {"resumes": True, "first_power": 0.5, "last_power": 0.1}
+"""A schedule that converges sooner on smooth fields, but is less safe in vast gaps."""
 FEWEST_TRIED = 12_000
 """More iterations are first tried on a share of the tiles that has so many hidden values."""
 SLIGHT = 0.002
 """The share by which more iterations must lower the error."""
 WORTH = 0.004
-"""The share by which a root, or leaving out outliers, must lower the error."""
+"""The share by which a root, leaving out outliers or the finer schedule must lower the error."""
 LEAST_EFFECT = 0.08
 MARGIN = 3
 
@@ -47,6 +49,13 @@ class Term:
     """Observations further than this from their neighbours are left out."""
     margin: int | None = None
     """How many rows and columns of land it keeps round a body of water. None is all."""
+    resumes: bool = False
+    """Whether the first guess in the gaps is the estimate so far, and not the background."""
+
+    def on(self, resumes: bool = False, **schedule: Any) -> Term:
+        """With a changed schedule, and perhaps from now on resuming."""
+        changed = replace(self.schedule, **schedule)
+        return replace(self, schedule=changed, resumes=resumes or self.resumes)
 
     def describe(self) -> str:
         capped = "" if self.cap is None else " without outliers"
@@ -66,8 +75,6 @@ class Kriging(Stage):
     """A body of water is kriged on its own if it has this share of a tile, and this many cells."""
     screen_cells: float = 1.5
     """The width of the neighbourhood that a term's `cap` is measured from."""
-    resumes: bool = False
-    """Whether the first guess in the gaps is the estimate so far, and not the background."""
 
     @classmethod
     def fit(
@@ -101,9 +108,9 @@ class Kriging(Stage):
         for term in self.terms if tile.seen.any() else ():
             for basin in basins:
                 view = Departures.about(tile, term.background, term.power, basin)
-                values = view.of(tile.completed if self.resumes else tile.zeroed)
+                values = view.of(tile.completed if term.resumes else tile.zeroed)
                 seen = trusted(tile, values, tile.seen * basin, term.cap, self.screen_cells)
-                values *= (seen + (1 - tile.seen) * basin) if self.resumes else seen
+                values *= (seen + (1 - tile.seen) * basin) if term.resumes else seen
                 box, found = _around(basin, term.margin), np.zeros_like(values)
                 operands = values[box], seen[box], tile.part(box).positions
                 found[box] = krige(*operands, term.covariance, term.schedule)
@@ -123,15 +130,14 @@ class Kriging(Stage):
 
     def resumed(self) -> Self:
         """The same, going on from its own answer."""
-        terms = [replace(t, schedule=replace(t.schedule, first_power=0.55)) for t in self.terms]
-        return replace(self, terms=terms, resumes=True)
+        return replace(self, terms=[own.on(resumes=True, first_power=0.55) for own in self.terms])
 
     def abridged(self) -> Self:
         """Its chief term alone, with all the weight and few iterations."""
         term = max(self.terms, key=lambda own: (own.background != "modes", own.weight))
-        few = replace(term.schedule, iterations=min(term.schedule.iterations, *MORE))
+        few = term.on(iterations=min(term.schedule.iterations, *MORE))
         weight = sum(own.weight for own in self.terms)
-        return replace(self, terms=[replace(term, schedule=few, weight=weight)])
+        return replace(self, terms=[replace(few, weight=weight)])
 
     def covariance(
         self, term: Term, tiles: Sequence[Tile], most: int = VALUES_PER_VARIANCE
@@ -222,23 +228,30 @@ class Stacking:
         return best
 
     def converged(self) -> Stacking:
-        """With more iterations, if they pay on some of the tiles and then on all."""
-        step = max(1, len(self._weighed[0]) // FEWEST_TRIED)
+        """With a finer schedule and more iterations, if they pay on some tiles and then on all."""
+        if not self.terms:
+            return self
+        # The trials take no longer on a large field, where a wrong choice costs the most.
+        is_dear = needed_gain(self.cases, 0, 1) > PROMISING
+        step = 1 if is_dear else max(1, len(self._weighed[0]) // FEWEST_TRIED)
         some = slice(step // 2 if step < len(self.cases) else 0, None, step)
-        first = best = Stacking(self.terms, [own[some] for own in self.fields], self.cases[some])
-        gain = 1.0
+        first = Stacking(self.terms, [own[some] for own in self.fields], self.cases[some])
+        best, gain = first._with(WORTH, **FINER)[0], 1.0
         for work, count in enumerate(MORE, 1):
-            # Each step gains a few times less than the one before.
-            worth = needed_gain(self.cases, SLIGHT, work)
-            if gain < max(PROMISING, 2 * worth):
-                break
-            # The terms change together, since one that converges alone hides the gain of another.
-            terms = [replace(own, schedule=Schedule(count)) for own in self.terms]
-            trial = Stacking.of(terms, best.cases)
-            gain = 1 - trial.error / (best.error + 1e-300)
-            best = trial if gain > worth else best
+            # A step seldom gains more than the one before.
+            if gain >= max(PROMISING, worth := needed_gain(self.cases, SLIGHT, work)):
+                best, gain = best._with(worth, iterations=count)
         whole = self if best is first else Stacking.of(best.terms, self.cases, best)
         return whole if whole.error < (1 - SLIGHT) * self.error else self
+
+    def _with(self, worth: float, **changes: Any) -> tuple[Stacking, float]:
+        """With the schedules changed, if that gains the share `worth`, and what it gains.
+
+        The terms change together, since one that converges alone hides the gain of another.
+        """
+        trial = Stacking.of([own.on(**changes) for own in self.terms], self.cases)
+        gain = 1 - trial.error / (self.error + 1e-300)
+        return trial if gain > worth else self, gain
 
     def _only(self, kept: Sequence[int]) -> Stacking:
         return Stacking([self.terms[n] for n in kept], [self.fields[n] for n in kept], self.cases)
