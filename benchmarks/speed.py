@@ -1,4 +1,7 @@
-"""`dineof`, `fill` and `pca` beside their peers on synthetic fields. pyDINEOF takes minutes."""
+"""`dineof`, `fill` and `pca` beside their peers on synthetic fields. pyDINEOF takes minutes.
+
+`python -m benchmarks.speed` gives the table of `pca` alone.
+"""
 
 import warnings
 from functools import partial
@@ -10,7 +13,9 @@ from benchmarks.common import cloudy_field, peak_bytes, rmse, table, timed
 from benchmarks.peers import pydineof
 
 FIELDS = ((365, 200, 200, 0), (120, 250, 160, 2), (500, 60, 80, 3))
-COMPLETE = ((500, 150, 200), (100, 400, 500), (4000, 30, 40))
+COMPLETE = [((500, 150, 200), 0.1), ((5000, 36, 48), 0.1), ((100, 400, 500), 0.1)]
+COMPLETE += [((1500, 60, 80), 100), ((5000, 36, 48), 100)]
+"""A shape, and the size of the noise. That of 100 buries the signal, and leaves a flat spectrum."""
 
 
 def by_dineof(observed, n=None):
@@ -53,21 +58,34 @@ def by_eofs(field):
 
 
 def pca_rows():
-    for shape in COMPLETE:
+    for shape, noise in COMPLETE:
         field = cloudy_field(*shape)["truth"]
-        field = field + 0.1 * np.random.default_rng(0).standard_normal(shape, dtype="f4")
+        field = field + noise * np.random.default_rng(0).standard_normal(shape, dtype="f4")
+        exact = xeof.pca(field.astype(np.float64), 10).patterns
         # These chunks suit the peers, whose SVD needs one dimension whole.
         lazy = field.chunk({"lat": shape[1] // 5} if shape[0] < field[0].size else {"time": 2000})
-        for where, data in (("memory", field), ("dask", lazy)):
+        for where, data in (("memory", field), ("dask", lazy))[: 2 if noise < 1 else 1]:
             with warnings.catch_warnings(action="ignore"):
-                peers = [timed(partial(peer, data), 1)[0] for peer in (by_xeofs, by_eofs)]
-            ours = timed(partial(xeof.pca, data, 10))[0]
-            yield " x ".join(map(str, shape)), where, *peers, ours, min(peers) / ours
+                by_eofs(data[:12])
+                peers = timed(partial(by_xeofs, data))[0], timed(partial(by_eofs, data), 1)[0]
+            ours, result = timed(partial(xeof.pca, data, 10))
+            space = ["lat", "lon"]
+            error = float((abs(result.patterns - exact).max(space) / abs(exact).max(space)).max())
+            name = " x ".join(map(str, shape)) + ", noise" * (noise > 1)
+            yield name, where, *peers, ours, min(peers) / ours, f"{error:.0e}"
+
+
+def complete_fields():
+    header = ["Field", "In", "xeofs (s)", "eofs (s)", "`pca(10)` (s)", "Times faster", "Rounding"]
+    table("Complete fields", header, pca_rows())
 
 
 def main():
     header = ["Field", "Call", "pyDINEOF (s)", "xeof (s)", "Times faster"]
     header += ["RMSE over pyDINEOF's", "Memory over field size"]
     table("Cloudy fields", header, filling_rows())
-    header = ["Field", "In", "xeofs (s)", "eofs (s)", "`pca(10)` (s)", "Times faster"]
-    table("Complete fields", header, pca_rows())
+    complete_fields()
+
+
+if __name__ == "__main__":
+    complete_fields()
