@@ -1,7 +1,7 @@
 """File to file under a cap on memory, on Linux.
 
 Each run is told of the cap by `ulimit -m` alone, and is killed if its resident memory passes it.
-`python -m benchmarks.out_of_core full` runs on more than 2^31 values, and needs 55 GB of disk.
+`python -m benchmarks.out_of_core full` runs on more than 2^31 values, and needs 60 GB of disk.
 """
 
 import os

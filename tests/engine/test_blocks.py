@@ -42,6 +42,24 @@ SHAPE = (2, 11, 9, 14)
 VALUES = np.random.default_rng(0).standard_normal(SHAPE).astype(np.float32)
 
 
+INTERRUPTED_START = """
+import threading, dask.array as da
+from xeof.engine.scratch import spill
+
+def start(thread, plain=threading.Thread.start):
+    plain(thread)
+    threading.Event().wait(0.3)
+    raise SystemExit(7)
+
+threading.Thread.start = start
+spill(da.ones(4), [[4]])
+"""
+
+
+def test_python_exits_if_it_is_stopped_as_a_thread_starts():
+    assert subprocess.run([sys.executable, "-c", INTERRUPTED_START], timeout=60).returncode == 7
+
+
 def chunks_of(size):
     cuts = st.sets(st.integers(1, size - 1), max_size=3)
     return cuts.map(lambda inner: tuple(b - a for a, b in pairwise([0, *sorted(inner), size])))

@@ -37,18 +37,20 @@ SCRATCH_BLOCK_VALUES = 2**23
 
 
 class Spilled(NamedTuple):
-    """A block in a scratch file of its own."""
+    """A block in a scratch file: in one of its own, or as a slab of the field's."""
 
     mosaic: Mosaic
+    region: Region
+    shape: tuple[int, ...]
 
     @classmethod
     def of(cls, block: Array) -> Spilled:
         mosaic = Mosaic([[size] for size in block.shape], block.dtype)
         mosaic[mosaic.whole] = block
-        return cls(mosaic)
+        return cls(mosaic, mosaic.whole, block.shape)
 
     def read(self) -> Array:
-        return self.mosaic[self.mosaic.whole]
+        return self.mosaic[self.region].reshape(self.shape)
 
 
 @dataclass(frozen=True)
@@ -253,7 +255,11 @@ def _load_to_scratch(
     slabs = [spill(da.asarray(field), edges_of(chunks)) for field in fields]
 
     def keep(region: Region) -> tuple[Spilled, Any]:
-        block, report = read(*(own[region] for own in slabs))
+        values = [own[region] for own in slabs]
+        block, report = read(*values)
+        is_whole = block.flags.c_contiguous and block.size == values[0].size
+        if is_whole and np.may_share_memory(block, values[0]):
+            return Spilled(slabs[0], region, block.shape), report
         return Spilled.of(block), report
 
     return tuple(zip(*thread_map(keep, list(regions_of(chunks)), threads), strict=True))

@@ -130,7 +130,13 @@ def passed_through(array: Any, step: Callable[[Region, Any], Any], label: str = 
 
 def visit(array: Any, write: Callable[[Region, Array], None]) -> None:
     """Compute a dask array here, handing each chunk to `write` and keeping none."""
+    from dask.base import get_scheduler
+    from dask.threaded import ContextAwareThreadPoolExecutor, get
+
     nothing = tuple((0,) * len(sizes) for sizes in array.chunks)
     meta = np.empty((0,) * array.ndim)
     done = array.map_blocks(_AtRegion(write, array.chunks), chunks=nothing, dtype=float, meta=meta)
-    done.compute(num_workers=local_threads(largest(array.chunks) * array.itemsize))
+    threads = local_threads(largest(array.chunks) * array.itemsize)
+    # A signal that comes as dask's own pool starts a thread leaves Python waiting for it at exit.
+    with ContextAwareThreadPoolExecutor(threads) as pool:
+        done.compute(num_workers=threads, pool=pool if get_scheduler() in (None, get) else None)

@@ -37,6 +37,7 @@ class Pipeline:
             for stage in (stage for stage in stages if stage.is_kept):
                 own = self.on_tiles(layout, part, observed, _Correct(stage), stage.tiles, added)
                 added = own if added is None else added + own
+                del own  # It may lie in scratch, beside all that the next stage needs.
                 added = added.copy(data=hold(added.data)) if reused else added
             fields.append(self.lowrank.predict(layout.samples, part, observed, limits, added))
         return tuple(fields)
