@@ -4,6 +4,7 @@ A covariance that is the same everywhere misses coasts, valleys and weather that
 record shows them, so this stage has tiles of few cells and many times, and learns from each anew.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
@@ -13,7 +14,7 @@ import numpy as np
 from xeof.engine import Array, thread_map
 from xeof.engine.tiles import Cut, Tiles
 from xeof.filling.lagged.autoregression import Autoregression
-from xeof.filling.scoring.records import joined, on_records, records_of
+from xeof.filling.scoring.records import joined, on_records, records_of, some_boxes
 from xeof.filling.scoring.weights import lowers_error, reliability
 from xeof.filling.stages import (
     HeldTile,
@@ -143,20 +144,17 @@ class Lagged(Stage):
         return self._change(tile)[..., None] * np.stack([1 - shown, shown], axis=-1)
 
     def _tried(self, records: Sequence[HeldTile]) -> list[HeldTile]:
-        """A few of its tiles, spread through those that have the most hidden values."""
         boxes = [
             (record, box)
             for record in records
             for box, _ in boxes_of(self._tiles((1, *record.held.shape)))
         ]
-        counts = np.array([record.held[box].sum() for record, box in boxes])
-        full = np.flatnonzero(counts >= np.median(counts))
-        size = boxes[0][0].held[boxes[0][1]].size
-        count = min(
-            len(full), max(FEWEST_TRIED if size < TRIED_VALUES else 1, TRIED_VALUES // size)
-        )
-        chosen = full[(2 * np.arange(count) + 1) * len(full) // (2 * count)]
-        return [boxes[number][0].part(boxes[number][1]) for number in chosen]
+
+        def wanted(shape: tuple[int, ...]) -> int:
+            size = math.prod(shape)
+            return max(FEWEST_TRIED if size < TRIED_VALUES else 1, TRIED_VALUES // size)
+
+        return some_boxes(boxes, wanted)
 
     def _bolder(self, cases: Sequence[HeldTile], error: float) -> Self:
         """With a second lag and less ridge, if they help, as in a smooth field with no noise."""

@@ -14,7 +14,7 @@ import numpy as np
 from xeof.engine import Array, thread_map
 from xeof.engine.tiles import Cut, Tiles
 from xeof.filling.refining.tapered import taper_of, towards_mean
-from xeof.filling.scoring.records import joined, on_records, records_of
+from xeof.filling.scoring.records import joined, on_records, records_of, some_boxes
 from xeof.filling.scoring.weights import lowers_error, reliability
 from xeof.filling.stages import HeldTile, Stage, all_left, at_held, boxes_in, needed_gain, weigh
 from xeof.filling.tiles.departures import Departures, named
@@ -147,15 +147,13 @@ class LocalPatterns(Stage):
         return values, values / np.sqrt(squares + 0.1 * squares.mean() + 1e-12)
 
     def _tried(self, cases: Sequence[HeldTile]) -> list[HeldTile]:
-        """A few boxes, spread through those that have the most hidden values."""
         records = map(joined, records_of(cases))
         boxes = [(record, box) for record in records for box, _ in self._boxes(record.tile)]
-        counts = np.array([record.held[box].sum() for record, box in boxes])
-        full = np.flatnonzero(counts >= max(np.median(counts), 1))
-        times, *space = boxes[full[0]][0].held[boxes[full[0]][1]].shape
-        count = min(len(full), -(-TRIED_VALUES // ((times + INVERSE_ROWS) * np.prod(space))))
-        chosen = full[(2 * np.arange(count) + 1) * len(full) // (2 * count)]
-        return [boxes[number][0].part(boxes[number][1]) for number in chosen]
+
+        def wanted(shape: tuple[int, ...]) -> int:
+            return -(-TRIED_VALUES // ((shape[0] + INVERSE_ROWS) * shape[1] * shape[2]))
+
+        return some_boxes(boxes, wanted)
 
     def _weighed(self, cases: Sequence[HeldTile], changes: Iterable[Array], worth: float) -> Self:
         """With the backgrounds that help, or none if they gain under the share `worth`."""

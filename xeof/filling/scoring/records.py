@@ -29,3 +29,14 @@ def on_records(work: Callable[[Tile], Array], cases: Sequence[HeldTile]) -> list
         ends = np.cumsum([len(case.rows) for case in periods])
         found.update(zip(periods, np.split(work(joined(periods).tile), ends[:-1]), strict=True))
     return [found[case] for case in cases]
+
+
+def some_boxes(
+    boxes: Sequence[tuple[HeldTile, tuple[slice, ...]]], wanted: Callable[[tuple[int, ...]], int]
+) -> list[HeldTile]:
+    """As many as are `wanted` for their shape, spread through those that hide the most values."""
+    counts = np.array([record.held[box].sum() for record, box in boxes])
+    full = [boxes[n] for n in np.flatnonzero(counts >= max(np.median(counts), 1))]
+    count = min(len(full), wanted(full[0][0].held[full[0][1]].shape))
+    chosen = (full[(2 * n + 1) * len(full) // (2 * count)] for n in range(count))
+    return [record.part(box) for record, box in chosen]
