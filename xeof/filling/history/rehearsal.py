@@ -68,6 +68,8 @@ class HistoryRehearsal:
             [own for pair in kind.items() for own in self._missed(model, *pair, errors)]
             for kind in cases
         ]
+        # An empty image after an ordinary day is the common case, which outages would outweigh.
+        missed.append([own for own in missed[1] if own.case.tile.seen[-2].any()])
         return replace(model, variances=variances_of(missed, self.groups, self.margin))
 
     def _stages(
