@@ -11,7 +11,7 @@ from xeof.engine import Array, thread_map
 from xeof.engine.tiles import Cut, Tiles
 from xeof.filling.history.window import LevelTile
 from xeof.filling.lagged.autoregression import Autoregression, conditional
-from xeof.filling.lagged.stage import THOROUGH, WORTH, Lagged
+from xeof.filling.lagged.stage import LARGE_GAIN, WORTH, Lagged
 from xeof.filling.stages import HeldTile, Stage, boxes_of
 from xeof.filling.tiles.departures import Departures
 from xeof.filling.tiles.geometry import Geometry
@@ -19,8 +19,8 @@ from xeof.filling.tiles.tile import Tile
 
 MOST_CELLS, MOST_NODES = 20_000, 40_000
 """Of all levels, since each takes up to 4 kB, and of the grid of one, which is a single tile."""
-SHORT_RECORD = Autoregression(0.05)
-"""For a fit that chose the modes as its background, which is a sign of too short a record."""
+RIDGES = {"baseline": 0.005, "modes": 0.05}
+"""By the background that the fit chose. That of the modes is a sign of too short a record."""
 
 
 class Series(NamedTuple):
@@ -73,9 +73,9 @@ class Recalled(Saved):
 
     @classmethod
     def learned(cls, like: Lagged, record: Series) -> Self:
-        """With the boxes, the model and the power of the fit."""
-        fitted = like.model if like.model and like.background == "baseline" else SHORT_RECORD
-        model = replace(fitted, **THOROUGH)
+        """With the boxes and the power of the fit."""
+        # The first guess is the EOFs' alone, which takes more draws to forget than the fit's.
+        model = Autoregression(RIDGES[like.background], draws=3)
         cells, nothing = np.flatnonzero(record.valid).tolist(), xr.Variable((), 0)
         stage = cls(
             model, "baseline", like.power, like.sides, cells=cells, counts=[], coefficients=nothing
@@ -123,9 +123,13 @@ class RecalledLevels(Saved):
         return cls(levels[0].model, "baseline", like.power, levels=levels)
 
     def tried(self, cases: Sequence[HeldTile]) -> Self | None:
-        """With the best weights for the `cases`, if it lowers their errors."""
+        """With the best weights for the `cases`, if it lowers their errors.
+
+        Levels of many boxes must gain much, since they make the file large and each image slow.
+        """
         stage, error = self._weighed(cases)
-        return replace(stage, gain=1 - error) if error < 1 - WORTH else None
+        worth = LARGE_GAIN if any(len(own.counts) > 1 for own in self.levels) else WORTH
+        return replace(stage, gain=1 - error) if error < 1 - worth else None
 
     def _change(self, tile: Tile) -> Array:
         assert isinstance(tile, LevelTile)
