@@ -178,7 +178,7 @@ class Blocks:
             self.last_taken.clear()
             self.last_taken.update({} if self.in_memory else {key: rows})
         order = np.searchsorted(np.flatnonzero(chosen), cells)
-        values = np.empty((self.n_samples, len(cells)), rows.dtype)
+        values = np.empty((rows.shape[1], len(cells)), rows.dtype)
 
         def turn(some: slice) -> None:
             values[:, some] = rows[order[some]].T
