@@ -11,8 +11,8 @@ from xeof.engine import Array, thread_map
 from xeof.engine.tiles import Cut, Tiles
 from xeof.filling.history.window import LevelTile
 from xeof.filling.lagged.autoregression import Autoregression, conditional
-from xeof.filling.lagged.stage import LARGE_GAIN, WORTH, Lagged
-from xeof.filling.stages import HeldTile, Stage, boxes_of
+from xeof.filling.lagged.stage import WORTH, Lagged
+from xeof.filling.stages import HeldTile, Stage, all_left, at_held, boxes_of
 from xeof.filling.tiles.departures import Departures
 from xeof.filling.tiles.geometry import Geometry
 from xeof.filling.tiles.tile import Tile
@@ -21,6 +21,7 @@ MOST_CELLS, MOST_NODES = 20_000, 40_000
 """Of all levels, since each takes up to 4 kB, and of the grid of one, which is a single tile."""
 RIDGES = {"baseline": 0.005, "modes": 0.05}
 """By the background that the fit chose. That of the modes is a sign of too short a record."""
+WORTH_OF_MANY = 0.05
 
 
 class Series(NamedTuple):
@@ -127,9 +128,12 @@ class RecalledLevels(Saved):
 
         Levels of many boxes must gain much, since they make the file large and each image slow.
         """
-        stage, error = self._weighed(cases)
-        worth = LARGE_GAIN if any(len(own.counts) > 1 for own in self.levels) else WORTH
-        return replace(stage, gain=1 - error) if error < 1 - worth else None
+        changes = list(thread_map(self._changes, [case.tile for case in cases]))
+        stage, before = self._weighed(cases, changes)[0], all_left(cases)
+        left = before - at_held(cases, changes) @ stage.weights
+        gain = float(1 - np.linalg.norm(left) / (np.linalg.norm(before) + 1e-300))
+        worth = WORTH_OF_MANY if any(len(own.counts) > 1 for own in self.levels) else WORTH
+        return replace(stage, gain=gain) if gain > worth else None
 
     def _change(self, tile: Tile) -> Array:
         assert isinstance(tile, LevelTile)
