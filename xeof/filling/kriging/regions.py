@@ -31,7 +31,7 @@ from xeof.filling.tiles.tile import Tile
 WORTH, MOST_GAIN = 0.005, 0.2
 """The first is small, since real gaps gain about twice what rehearsed ones do."""
 CHIEF_WORK, FULL_WORK = 3, 10
-"""In short krigings. Both double in a record of under `SHORT` images."""
+"""In short krigings. Both are four times as much in a record of under `SHORT` images."""
 SHORT = 20
 
 
@@ -147,7 +147,7 @@ class LatestRegions(Regions):
 
 def _needed(cases: Sequence[HeldTile], work: float) -> float:
     is_short = all(len(case.rows) < SHORT for case in cases)
-    return needed_gain(cases, WORTH, work * (1 + is_short))
+    return needed_gain(cases, WORTH, work * (4 if is_short else 1))
 
 
 def _squares(case: HeldTile, box: tuple[slice, ...], taper: Callable[[], Array]) -> float:
