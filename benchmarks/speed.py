@@ -12,7 +12,7 @@ import xeof
 from benchmarks.common import cloudy_field, peak_bytes, rmse, table, timed
 from benchmarks.peers import pydineof
 
-FIELDS = ((365, 200, 200, 0), (120, 250, 160, 2), (500, 60, 80, 3))
+FIELDS = ((365, 160, 190, 5), (120, 250, 160, 2), (500, 60, 80, 3))
 COMPLETE = [((500, 150, 200), 0.1), ((5000, 36, 48), 0.1), ((100, 400, 500), 0.1)]
 COMPLETE += [((1500, 60, 80), 100), ((5000, 36, 48), 100)]
 """A shape, and the size of the noise. That of 100 buries the signal, and leaves a flat spectrum."""

@@ -255,10 +255,10 @@ def _from_1(manifest: Mapping[str, Any], dataset: xr.Dataset) -> Json:
     return {**manifest, "record": record, "sizes": {}, "renamed": {}}
 
 
-def _from_2(manifest: Json, dataset: xr.Dataset) -> Json:
-    """Format 3 only adds fields, whose defaults say that a result has no such part."""
+def _as_it_is(manifest: Json, dataset: xr.Dataset) -> Json:
+    """Formats 3 and 4 only add fields, whose defaults say that a result has no such part."""
     return manifest
 
 
-STEPS = [_from_1, _from_2]
+STEPS = [_from_1, _as_it_is, _as_it_is]
 """Step i takes the manifest of version i + 1 to that of the next."""

@@ -30,7 +30,7 @@ from xeof.files.raw import LOCK, PathLike, is_zarr, opened
 from xeof.files.writing import EXTRA_ATTR, refuse_data, to_json, writable, write_netcdf
 from xeof.records import UNSAVED, Fit, Later
 
-VERSION = 3
+VERSION = 4
 VERSION_ATTR, MANIFEST_ATTR = "xeof_format_version", "xeof_result"
 NAMES = {
     "fpca.layout.weights": "curve_weight",
