@@ -22,6 +22,7 @@ from xeof.filling.kriging.regions import LatestRegions, Regions
 from xeof.filling.kriging.stage import Kriging
 from xeof.filling.lagged.stage import Lagged
 from xeof.filling.patches import Patch
+from xeof.filling.refining.patterns import LatestPatterns, LocalPatterns
 from xeof.filling.rehearsal import Rehearsal
 from xeof.filling.stages import HeldTile, Stage, Stages, after, errors_left
 from xeof.filling.uncertainty.features import Unknown
@@ -34,7 +35,11 @@ POWERS = (1, 2, 0.4)
 MORE_NOISE, NOISE_TIE = (1, 8, 64, 512), 1.02
 MOST_TRIED = 24
 """Windows, in the choice among those."""
-IN_WINDOWS: dict[type[Stage], type[Stage]] = {Flow: LatestFlow, Regions: LatestRegions}
+IN_WINDOWS: dict[type[Stage], type[Stage]] = {
+    Flow: LatestFlow,
+    Regions: LatestRegions,
+    LocalPatterns: LatestPatterns,
+}
 
 
 @dataclass(frozen=True)

@@ -34,6 +34,7 @@ LEAST_EFFECT = 0.04
 @dataclass(frozen=True, eq=False)
 class LocalPatterns(Stage):
     kind: ClassVar[str] = "local patterns"
+    least_gain: ClassVar[float] = 0
     backgrounds: Sequence[str] = ()
     weights: Sequence[float] = ()
     side: int = 24
@@ -60,7 +61,7 @@ class LocalPatterns(Stage):
         rows = max(sum(len(case.rows) for case in own) for own in records_of(cases))
         if (worth := needed_gain(cases, WORTH, WORK) * (1 + INVERSE_ROWS / rows)) > MOST_GAIN:
             return idle, []
-        tried = stage._tried(cases)
+        tried, worth = stage._tried(cases), max(worth, cls.least_gain)
         stage = stage._weighed(tried, thread_map(stage._changes, [c.tile for c in tried]), worth)
         if not stage.is_kept:
             return idle, []
@@ -136,7 +137,7 @@ class LocalPatterns(Stage):
         Images that are unrelated must not sway each other, so the modes are their examples.
         """
         if box.positions[0] is None:
-            return values, box.maps[box.valid][:, box.n_fixed :].T
+            return values, _modes(box)
         linked, beside = (box.steps <= self.longest_step)[:, None], np.zeros_like(values)
         beside[1:] += values[:-1] * linked
         beside[:-1] += values[1:] * linked
@@ -165,3 +166,20 @@ class LocalPatterns(Stage):
         useful &= error < (1 - worth) * np.linalg.norm(left)
         backgrounds = list(compress(self.backgrounds, useful))
         return replace(self, backgrounds=backgrounds, weights=weights.tolist())
+
+
+@dataclass(frozen=True, eq=False)
+class LatestPatterns(LocalPatterns):
+    """The same in the window of a new image, whose few images teach less than the modes do."""
+
+    kind: ClassVar[str] = "local patterns of the latest images"
+    least_gain: ClassVar[float] = 0.05
+    """Each new image pays for the inverses anew, and a few windows overrate a small gain."""
+
+    def _examples(self, box: Tile, values: Array, seen: Array) -> tuple[Array, Array]:
+        return values, _modes(box)
+
+
+def _modes(box: Tile) -> Array:
+    """(mode, valid cell)."""
+    return box.maps[box.valid][:, box.n_fixed :].T
