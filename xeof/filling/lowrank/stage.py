@@ -48,10 +48,15 @@ class LowRank:
         factors = found.factors
         term, area = [unused("fill_term", layout.taken)], found.problem.area
         weight, name = area / area.sum() / found.scale**2, "weight of each cell of {} in the fill"
+        # In float64, since float32 cannot hold the squares of very small or large units.
+        weights = (
+            xr.Variable(list(p.space), p.scatter(weight, dtype=float), p.described(name, None))
+            for p in layout.parts
+        )
         stage = cls(
             series=layout.series(factors.series, term, {"long_name": "series of the fill"}),
             maps=layout.maps(factors.maps, term, "maps of the fill of {}", None),
-            weight=layout.maps(weight, [], name, None),
+            weight=tuple(weights),
             n_fixed=factors.n_fixed,
             cycles=factors.cycles,
             variances=factors.variances,
