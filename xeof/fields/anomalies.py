@@ -225,7 +225,8 @@ class Anomalies:
         rows = blocks.n_samples if present is None else int(present.sum())
         total = float(area @ (self.baseline.spread / self.scale) ** 2)
         is_plain = self.field.layout.dtype == np.float32 and self.unscaled is None
-        if is_plain and rows * len(area) >= FEWEST_ROUNDED and 1 / WIDEST < total < WIDEST:
+        is_in_range = 1 / WIDEST < total < WIDEST and self.scale.min() > 1 / WIDEST
+        if is_plain and is_in_range and rows * len(area) >= FEWEST_ROUNDED:
             rounded = self.baseline.rounded(self.values, self.scale)
         if present is not None and not present.all():
             blocks, rounded = (

@@ -1,4 +1,4 @@
-"""The units of a float32 field do not sway its new images."""
+"""The units of a float32 field do not sway its results."""
 
 import pytest
 import xarray as xr
@@ -21,3 +21,9 @@ def test_new_images_are_filled_alike_in_any_units(power, tmp_path):
         )
         for name in ("filled", "error"):
             xr.testing.assert_allclose(found[name] / unit, expected[name], atol=1e-3)
+
+
+def test_a_large_field_of_subnormal_values_can_be_standardized():
+    field = weather.noisy_maps((100, 100, 110))
+    plain, tiny = (own.eof.pca(3, standardize=True) for own in (field, field * 2.0**-130))
+    xr.testing.assert_allclose(tiny.variance, plain.variance, rtol=1e-4)
