@@ -3,6 +3,8 @@
 import numpy as np
 from numpy.testing import assert_allclose
 
+from tests.support.fields import cloudy
+from tests.support.weather import valleys
 from xeof.filling.holdout import CLOUD_SHARE, Clouds
 from xeof.filling.refining.tapered import taper_of, towards_mean
 
@@ -25,3 +27,10 @@ def test_swaths_laid_over_swaths_empty_no_image():
     seen = abs(cells - rng.uniform(0, 100, (200, 1))) < 20
     (held,) = Clouds().draw(seen, cells, cells, 1, rng)
     assert (seen & ~held).any(axis=1).all() and held.sum() >= CLOUD_SHARE * seen.sum()
+
+
+def test_local_patterns_do_not_magnify_the_rounding_of_another_storage_order():
+    field = cloudy(valleys((110, 20, 22), 1), seed=1)
+    result, turned = field.eof.fill(), field.T.isel(lat=slice(None, None, -1)).eof.fill()
+    assert "local patterns" in repr(result)
+    assert abs(result.filled - turned.filled).max() < 1e-3 * field.std()

@@ -28,12 +28,15 @@ def towards_mean(
     """
     from scipy.linalg import inv
 
+    # In float32, the inverse would magnify rounding until the storage order showed in the fill.
+    examples = examples.astype(np.float64)
     covariance = examples.T @ examples * taper
     if not (size := covariance.trace() / len(taper)) > 1e-20:
         return np.zeros_like(values)
     covariance /= size
     covariance[np.diag_indices_from(covariance)] += nugget
-    precision, free = inv(covariance, check_finite=False, assume_a="pos"), 1 - seen
+    precision = inv(covariance, check_finite=False, assume_a="pos").astype(values.dtype)
+    covariance, free = covariance.astype(values.dtype), 1 - seen
     return conjugate_gradients(
         lambda step: step @ precision * free,
         lambda residual: residual @ covariance * free,
