@@ -229,12 +229,10 @@ class Anomalies:
         if is_plain and is_in_range and rows * len(area) >= FEWEST_ROUNDED:
             rounded = self.baseline.rounded(self.values, self.scale)
         if present is not None and not present.all():
-            blocks, rounded = (
-                own and own.then(_zero_rows, empty=~present) for own in (blocks, rounded)
-            )
-        return leading_modes(
-            blocks, area, n, rows - 1, rounded and Rounded(rounded, total, NARROWEST_GAPS[is_exact])
-        )
+            blocks = blocks.then(_zero_rows, empty=~present)
+            rounded = None if rounded is None else rounded.then(_zero_rows, empty=~present)
+        fast = None if rounded is None else Rounded(rounded, total, NARROWEST_GAPS[is_exact])
+        return leading_modes(blocks, area, n, rows - 1, fast)
 
 
 def _zero_rows(block: Array, empty: Array) -> Array:

@@ -24,8 +24,9 @@ def iterative_eigenpairs(
     multiply: Callable[[Array], Array], start: Array, n: int, tol: float
 ) -> tuple[Array, Array]:
     """The `n` largest eigenpairs, by sign, of the operator `multiply`."""
-    values, vectors = lanczos(multiply, start, n, tol) or ()
-    return values[:n], vectors
+    found = lanczos(multiply, start, n, tol)
+    assert found is not None  # There is no budget to pass.
+    return found[0][:n], found[1]
 
 
 def lanczos(

@@ -92,7 +92,7 @@ def fit_covariance(
     """
     from scipy.optimize import nnls
 
-    stride = max(1, sum(np.count_nonzero(v == v) for v, _ in fields) // most)
+    stride = max(1, sum(int(np.count_nonzero(v == v)) for v, _ in fields) // most)
     totals, counts = sum(
         thread_map(lambda own: _squared_differences(*own, stride), fields), np.zeros((2, *_KINDS))
     )

@@ -25,7 +25,7 @@ ITERATIONS = 16
 MORE, PROMISING = (44, 100), 0.025
 """Larger numbers of iterations, each tried if the one before lowered the error by that share."""
 FINER = {"resumes": True, "first_power": 0.5, "last_power": 0.1}
-"""A schedule that converges sooner on smooth fields, but is less safe in vast gaps."""
+"""Tried on large fields. It converges sooner where they are smooth, but later in vast gaps."""
 FEWEST_TRIED = 12_000
 """More iterations are first tried on a share of the tiles that has so many hidden values."""
 SLIGHT = 0.002
@@ -92,7 +92,8 @@ class Kriging(Stage):
             terms = thread_map(lambda own: first_term(tiles, own, power, screens), backgrounds)
             return Stacking.of([term for term in terms if term], cases)
 
-        best = first(1).useful()
+        # A term that is of no use yet may be the best one when it has converged.
+        best = first(1)
         roots = (first(power).useful() for power in powers_for(tiles)[1:])
         for trial in (*roots, best.beside(first(1, screens=True)).useful()):
             best = trial if trial.error < (1 - WORTH) * best.error else best
@@ -232,11 +233,11 @@ class Stacking:
         if not self.terms:
             return self
         # The trials take no longer on a large field, where a wrong choice costs the most.
-        is_dear = needed_gain(self.cases, 0, 1) > PROMISING
-        step = 1 if is_dear else max(1, len(self._weighed[0]) // FEWEST_TRIED)
+        price = needed_gain(self.cases, 0, 1)
+        step = 1 if price > PROMISING else max(1, len(self._weighed[0]) // FEWEST_TRIED)
         some = slice(step // 2 if step < len(self.cases) else 0, None, step)
         first = Stacking(self.terms, [own[some] for own in self.fields], self.cases[some])
-        best, gain = first._with(WORTH, **FINER)[0], 1.0
+        best, gain = first._with(WORTH, **FINER)[0] if price else first, 1.0
         for work, count in enumerate(MORE, 1):
             # A step seldom gains more than the one before.
             if gain >= max(PROMISING, worth := needed_gain(self.cases, SLIGHT, work)):

@@ -15,7 +15,7 @@ from xeof.engine import Array, thread_map
 from xeof.engine.tiles import Cut, Tiles
 from xeof.filling.refining.tapered import taper_of, towards_mean
 from xeof.filling.scoring.records import joined, on_records, records_of, some_boxes
-from xeof.filling.scoring.weights import lowers_error, reliability
+from xeof.filling.scoring.weights import is_vector, lowers_error, reliability
 from xeof.filling.stages import HeldTile, Stage, all_left, at_held, boxes_in, needed_gain, weigh
 from xeof.filling.tiles.departures import Departures, named
 from xeof.filling.tiles.geometry import Geometry
@@ -56,7 +56,8 @@ class LocalPatterns(Stage):
         """Cost, if it is left: a few boxes."""
         stage, idle = cls(("level", "modes")), cls()
         cases_in_space = any(own is not None for case in cases for own in case.tile.positions[1:])
-        if not cases_in_space or sum(len(case.truth) for case in cases) < FEWEST_POINTS:
+        has_few = sum(len(case.truth) for case in cases) < FEWEST_POINTS
+        if not cases_in_space or has_few or is_vector(cases):
             return idle, []
         rows = max(sum(len(case.rows) for case in own) for own in records_of(cases))
         if (worth := needed_gain(cases, WORTH, WORK) * (1 + INVERSE_ROWS / rows)) > MOST_GAIN:

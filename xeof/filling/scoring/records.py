@@ -36,7 +36,7 @@ def some_boxes(
 ) -> list[HeldTile]:
     """As many as are `wanted` for their shape, spread through those that hide the most values."""
     counts = np.array([record.held[box].sum() for record, box in boxes])
-    full = [boxes[n] for n in np.flatnonzero(counts >= max(np.median(counts), 1))]
+    full = [boxes[n] for n in np.flatnonzero(counts >= max(np.median(counts), 1)).tolist()]
     count = min(len(full), wanted(full[0][0].held[full[0][1]].shape))
     chosen = (full[(2 * n + 1) * len(full) // (2 * count)] for n in range(count))
     return [record.part(box) for record, box in chosen]

@@ -10,8 +10,15 @@ from xeof.filling.stages import HeldTile, all_left, at_held
 REACH_CELLS = 5
 
 
+def is_vector(cases: Sequence[HeldTile]) -> bool:
+    """Whether they are of several components, whose fill must not depend on the choice of axes."""
+    return len({case.variable for case in cases}) > 1
+
+
 def reliability(cases: Sequence[HeldTile]) -> Array:
     """For weighted least squares: one over the typical error plus that around each value."""
+    if is_vector(cases):
+        return np.ones(sum(len(case.truth) for case in cases))
     sizes = []
     for case in cases:
         held = case.held[case.held.any(axis=(1, 2))]

@@ -134,7 +134,7 @@ def _bands(places: tuple[float, ...], width: float) -> list[tuple[slice, slice, 
     weights = gaussian(np.array(places), width)
     weights /= weights.sum(axis=1, keepdims=True)
     is_narrow, found = np.count_nonzero(weights) < weights.size / 3, []
-    for rows in even_ranges(len(places), max(1, is_narrow * len(places) // BAND)):
+    for rows in even_ranges(len(places), max(1, len(places) // BAND) if is_narrow else 1):
         first, last = np.flatnonzero(weights[rows].any(axis=0))[[0, -1]]
         found.append((rows, slice(first, last + 1), weights[rows, first : last + 1].copy()))
     return found
