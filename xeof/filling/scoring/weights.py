@@ -8,6 +8,8 @@ from xeof.engine import Array
 from xeof.filling.stages import HeldTile, all_left, at_held
 
 REACH_CELLS = 5
+LEAST_GAIN = 0.0005
+"""A smaller one would be reported as 0.0%."""
 
 
 def is_vector(cases: Sequence[HeldTile]) -> bool:
@@ -35,4 +37,5 @@ def reliability(cases: Sequence[HeldTile]) -> Array:
 def lowers_error(cases: Sequence[HeldTile], corrections: Sequence[Array]) -> bool:
     """Whether they also do so with every hidden value counted alike."""
     left = all_left(cases)
-    return bool(np.linalg.norm(left - at_held(cases, corrections)) < np.linalg.norm(left))
+    limit = (1 - LEAST_GAIN) * np.linalg.norm(left)
+    return bool(np.linalg.norm(left - at_held(cases, corrections)) < limit)
